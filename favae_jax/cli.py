@@ -162,12 +162,13 @@ def encode(
     if Path(out).expanduser().resolve() == Path(data).expanduser().resolve():
         raise UsageError(f"--out would overwrite the data in {data}")
     _start()
+    from favae_jax.data.options import ReadOptions
     from favae_jax.data.sources import read
     from favae_jax.files import write_array
     from favae_jax.runs import load
 
     model = load(run).member(member)
-    codes = model.encode(read(data, model.data.spec.shape[0]))
+    codes = model.encode(read(data, ReadOptions(length=model.data.spec.shape[0])))
     write_array(out, codes)
     print(f"Wrote {out}: {codes.shape} codes from member {model.number}")
 

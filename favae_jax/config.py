@@ -13,6 +13,7 @@ import yaml
 from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from favae_jax.data.options import ReadOptions
 from favae_jax.errors import UsageError, unknown
 from favae_jax.methods import METHODS, Method
 
@@ -27,11 +28,7 @@ class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class DataConfig(Section):
-    source: Annotated[
-        str | None, pydantic.BeforeValidator(lambda v: str(v) if isinstance(v, os.PathLike) else v)
-    ] = None
-    length: Annotated[int, Field(ge=2, le=100_000)] = 100
+class DataConfig(ReadOptions):
     holdout: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
     standardise: bool | Literal["auto"] = "auto"
 

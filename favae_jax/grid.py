@@ -128,7 +128,7 @@ def _load(grid: Grid, config: DataConfig, data: Dataset | None) -> Flat:
     if data is None:
         if not config.source:
             raise UsageError("no data: set data.source=FILE (.npy, .npz or .ts), or pass data= in Python")
-        data = read(config.source, config.length)
+        data = read(config.source, config)
     holdout = (0.0 if generated else HOLDOUT) if config.holdout == "auto" else config.holdout
     standardise = not generated if config.standardise == "auto" else config.standardise
     # A generator is named by its arguments: its last bits may differ between two hosts' maths libraries.
@@ -136,5 +136,7 @@ def _load(grid: Grid, config: DataConfig, data: Dataset | None) -> Flat:
     settings = dict(zip(DATA_KEYS, (digest, holdout, standardise), strict=True))
     rows = grid.splits[data_name(settings)] = split(data, holdout, standardise)
     bounded = generated and not standardise
-    grid.specs[data_name(settings)] = Spec(data.x.shape[1:], rows.variance, bounded, data.lengths is not None)
+    grid.specs[data_name(settings)] = Spec(
+        data.x.shape[1:], rows.variance, bounded, data.lengths is not None, len(rows.train)
+    )
     return settings

@@ -1,20 +1,22 @@
-"""A checked set of sequences with optional ground-truth factors."""
+"""A checked set of sequences, images or video clips, with optional ground-truth factors."""
 
 import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
+from favae_jax.data.lazy import LazyPixels
 from favae_jax.errors import UsageError
 
 
 class Dataset:
-    """Sequences, and the factors that generated them where those are known.
+    """Examples, and the factors that generated them where those are known.
 
     Args:
         x: (N, T, C) or (N, T); or a list of N arrays (T_i, C) or (T_i,) whose lengths differ.
+            Images are (N, H, W, C) and clips (N, T, H, W, C), with 1 or 3 channels, as uint8 or from 0 to 1.
         factors: (N, K) or (N,), numbers or strings, as an array or a DataFrame. Used only for scoring.
         factor_names: K names; by default a DataFrame's columns.
         lengths: (N,) real steps of each row, if `x` is already padded at the end.
@@ -23,7 +25,7 @@ class Dataset:
         UsageError: For a wrong shape, or a value that is missing, infinite or not a number.
     """
 
-    x: Float[np.ndarray, "N T C"]
+    x: Any
     lengths: Int[np.ndarray, " N"] | None
     factors: Shaped[np.ndarray, "N K"] | None
     factor_names: tuple[str, ...]
@@ -33,9 +35,13 @@ class Dataset:
     ) -> None:
         if isinstance(x, list | tuple) and len({np.shape(row)[:1] for row in x}) > 1:
             x, lengths = _pad(x)
-        x = np.asarray(x)
+        x = x if isinstance(x, LazyPixels) else np.asarray(x)
         if x.dtype.kind not in "biuf":
             raise UsageError(f"x must hold real numbers, not {x.dtype}")
+        self.factors, self.factor_names = _checked_factors(factors, factor_names, len(x) if x.ndim else 0)
+        if x.ndim in (4, 5) and len(x):
+            self.x, self.lengths = x, None
+            return
         if x.ndim not in (2, 3) or not x.size:
             raise UsageError(
                 f"x must have shape (sequences, steps, channels) or (sequences, steps), not {x.shape}"
@@ -50,13 +56,17 @@ class Dataset:
                 f"x has {finite.size - finite.sum()} NaN or infinite value(s), "
                 f"the first in sequence {row} at step {step}, channel {channel}"
             )
-        self.factors, self.factor_names = _checked_factors(factors, factor_names, len(x))
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __repr__(self) -> str:
         return f"Dataset(shape={self.x.shape}, factors={list(self.factor_names)})"
+
+    @property
+    def pixels(self) -> bool:
+        """Whether the examples are images or clips, which stay uint8."""
+        return self.x.ndim > 3
 
     @property
     def mask(self) -> Bool[np.ndarray, "N T"] | None:
@@ -74,15 +84,18 @@ class Dataset:
 
     def rows(self, index: slice | Int[np.ndarray, " M"]) -> "Dataset":
         """A dataset of the given rows."""
-        arrays = self.arrays().items()
-        return Dataset(**{name: part if name == "factor_names" else part[index] for name, part in arrays})
+        arrays = self.arrays()
+        x = self.x.subset(index) if isinstance(self.x, LazyPixels) else self.x[index]
+        parts = {name: arrays[name][index] for name in ("factors", "lengths") if name in arrays}
+        return Dataset(x, factor_names=self.factor_names or None, **parts)
 
     def digest(self) -> str:
         """A SHA-256 of the contents."""
         digest = hashlib.sha256()
         for name, part in self.arrays().items():
             digest.update(f"{name} {part.dtype.str} {part.shape}".encode())
-            digest.update(np.ascontiguousarray(part).view(np.uint8).data)
+            lazy = isinstance(part, LazyPixels)
+            digest.update(part.identity.encode() if lazy else np.ascontiguousarray(part).view(np.uint8).data)
         return digest.hexdigest()
 
     def fitted(self, length: int, pad: bool) -> "Dataset":

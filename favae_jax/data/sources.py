@@ -10,6 +10,7 @@ import numpy as np
 from etils import epath
 
 from favae_jax.data.dataset import Dataset
+from favae_jax.data.options import ReadOptions
 from favae_jax.data.reaching import GENERATORS
 from favae_jax.data.tfds import read_tfds
 from favae_jax.data.uea import parse_ts
@@ -41,11 +42,11 @@ READERS: dict[str, Callable[[epath.Path], Dataset]] = {
 }
 
 
-def read(source: str | os.PathLike[str], length: int = 100) -> Dataset:
-    """A generator's sequences at `length` steps, a .npy, .npz or .ts file, or `tfds:NAME`."""
-    source = os.fspath(source)
+def read(source: str | os.PathLike[str], options: ReadOptions | None = None) -> Dataset:
+    """A generator's sequences at `options.length` steps, a .npy, .npz or .ts file, or `tfds:NAME`."""
+    source, options = os.fspath(source), options or ReadOptions()
     if source in GENERATORS:
-        return GENERATORS[source](length)
+        return GENERATORS[source](options.length)
     try:
         if source.startswith("tfds:"):
             return read_tfds(source.removeprefix("tfds:"))

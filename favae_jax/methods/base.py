@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 from pydantic import ConfigDict
 
 from favae_jax.nn.ops import fence
@@ -27,17 +27,23 @@ class Spec:
     """What a method may know of the data before it sees any.
 
     Attributes:
-        shape: One example's shape; (T, C) for sequences.
+        shape: One example's shape; (T, C) for sequences, (H, W, C) for images, (T, H, W, C) for clips.
         variance: Each value's channel variance, summed over an average example. For standardised data, that is
             the number of values, leaving out padding and constant channels.
-        bounded: The values are unscaled and lie in [-1, 1].
+        bounded: The values lie in [-1, 1], as pixels and generated paths do.
         padded: Lengths differ, so batches carry a mask.
+        rows: How many examples there are to train on.
+        factor_names: The factors that vary, in the order of a batch's labels.
+        factor_sizes: Their numbers of classes.
     """
 
     shape: tuple[int, ...]
     variance: float
     bounded: bool = False
     padded: bool = False
+    rows: int = 0
+    factor_names: tuple[str, ...] = ()
+    factor_sizes: tuple[int, ...] = ()
 
 
 class Batch(NamedTuple):
@@ -102,6 +108,10 @@ class Method(struct.PyTreeNode):
     def init(self, key: Array, spec: Spec) -> State:
         """A new member's weights and optimiser state, as any pytree."""
         raise NotImplementedError
+
+    def draw(self, bits: UInt32[Array, " B"], rows: int, clock: Clock) -> Int[Array, " batch"]:
+        """The training rows of a step's batch, given as many random words as the batch size."""
+        return (bits % rows).astype(jnp.int32)
 
     def step(self, state: State, batch: Batch, key: Array, clock: Clock) -> tuple[State, Terms]:
         """One update, and the scalars to log. The one named `loss` is watched for divergence."""
