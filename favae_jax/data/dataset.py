@@ -1,14 +1,16 @@
 """A checked set of sequences, images or video clips, with optional ground-truth factors."""
 
+import copy
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from favae_jax.data.lazy import LazyPixels
-from favae_jax.errors import UsageError
+from favae_jax.data.pixels import check_shape, resize, to_uint8, white
+from favae_jax.errors import UsageError, unknown
 
 
 class Dataset:
@@ -16,10 +18,16 @@ class Dataset:
 
     Args:
         x: (N, T, C) or (N, T); or a list of N arrays (T_i, C) or (T_i,) whose lengths differ.
-            Images are (N, H, W, C) and clips (N, T, H, W, C), with 1 or 3 channels, as uint8 or from 0 to 1.
+            Images are (N, H, W, C) and clips (N, T, H, W, C), with 1 or 3 channels, as uint8, bool or floats
+            from 0 to 1. If uint8 holds only 0 and 1, then 1 is white.
         factors: (N, K) or (N,), numbers or strings, as an array or a DataFrame. Used only for scoring.
         factor_names: K names; by default a DataFrame's columns.
         lengths: (N,) real steps of each row, if `x` is already padded at the end.
+        groups: (N,) whole numbers. Rows that share one, such as windows of a recording, are held out together.
+
+    Attributes:
+        classes: For each factor that was given as text, the text of class 0, 1, ...
+        gaps: How many missing values the reader filled in the source.
 
     Raises:
         UsageError: For a wrong shape, or a value that is missing, infinite or not a number.
@@ -29,18 +37,33 @@ class Dataset:
     lengths: Int[np.ndarray, " N"] | None
     factors: Shaped[np.ndarray, "N K"] | None
     factor_names: tuple[str, ...]
+    groups: Int[np.ndarray, " N"] | None
+    classes: dict[str, tuple[str, ...]]
+    gaps: int = 0
 
     def __init__(
-        self, x: Any, factors: Any = None, factor_names: Sequence[str] | None = None, lengths: Any = None
+        self,
+        x: Any,
+        factors: Any = None,
+        factor_names: Sequence[str] | None = None,
+        lengths: Any = None,
+        groups: Any = None,
     ) -> None:
         if isinstance(x, list | tuple) and len({np.shape(row)[:1] for row in x}) > 1:
             x, lengths = _pad(x)
         x = x if isinstance(x, LazyPixels) else np.asarray(x)
         if x.dtype.kind not in "biuf":
             raise UsageError(f"x must hold real numbers, not {x.dtype}")
-        self.factors, self.factor_names = _checked_factors(factors, factor_names, len(x) if x.ndim else 0)
-        if x.ndim in (4, 5) and len(x):
-            self.x, self.lengths = x, None
+        count = len(x) if x.ndim else 0
+        self.factors, self.factor_names, self.classes = _checked_factors(factors, factor_names, count)
+        self.groups = None if groups is None else np.asarray(groups)
+        if self.groups is not None and (self.groups.shape != (count,) or self.groups.dtype.kind not in "iu"):
+            raise UsageError(f"groups must be {count} whole numbers")
+        if x.ndim > 3:
+            check_shape(x.shape)
+            if lengths is not None and np.any(np.asarray(lengths) != x.shape[1]):
+                raise UsageError("images must all have one size, and clips one number of frames")
+            self.x, self.lengths = x if isinstance(x, LazyPixels) else to_uint8(x, white(x)), None
             return
         if x.ndim not in (2, 3) or not x.size:
             raise UsageError(
@@ -84,15 +107,71 @@ class Dataset:
 
     def rows(self, index: slice | Int[np.ndarray, " M"]) -> "Dataset":
         """A dataset of the given rows."""
-        arrays = self.arrays()
         x = self.x.subset(index) if isinstance(self.x, LazyPixels) else self.x[index]
-        parts = {name: arrays[name][index] for name in ("factors", "lengths") if name in arrays}
-        return Dataset(x, factor_names=self.factor_names or None, **parts)
+        if not len(x):
+            raise UsageError("no rows were selected")
+        return self._with(
+            x=x,
+            factors=None if self.factors is None else self.factors[index],
+            lengths=None if self.lengths is None else _checked_lengths(self.lengths[index], x.shape),
+            groups=None if self.groups is None else self.groups[index],
+        )
+
+    def keeping(self, names: Sequence[str]) -> "Dataset":
+        """The same examples with only the named factors, in that order. Case matters only where names differ by it."""
+        columns = {name.casefold(): k for k, name in enumerate(self.factor_names)}
+        columns |= {name: k for k, name in enumerate(self.factor_names)}
+        for name in names:
+            if self.factors is None:
+                raise UsageError(f"it has no factors, so {name!r} cannot be kept")
+            if name not in columns and name.casefold() not in columns:
+                raise unknown("factor", name, self.factor_names)
+        kept = list(dict.fromkeys(columns[name if name in columns else name.casefold()] for name in names))
+        table = self.factors[:, kept] if self.factors is not None and kept else None
+        factors, labels, _ = _checked_factors(table, [self.factor_names[k] for k in kept], len(self))
+        return self._with(factors=factors, factor_names=labels)
+
+    def resized(self, height: int, width: int, channels: int) -> "Dataset":
+        """The same images or clips, cropped at the centre, resampled by area, and made grey (1) or RGB (3)."""
+        if not self.pixels:
+            raise UsageError(f"expected images or clips, not sequences of shape {self.x.shape}")
+        x, size = self.x, (height, width, channels)
+        if x.shape[-3:] == size:
+            return self
+        if isinstance(x, LazyPixels):
+            return self._with(
+                x=LazyPixels(lambda rows: resize(x[rows], *size), (*x.shape[:-3], *size), x.identity)
+            )
+        return self._with(x=resize(x, *size))
+
+    def frames(self) -> "Dataset":
+        """Each frame of each clip as an image, with its place as the factor `frame`. A clip's frames form a group."""
+        x, (count, steps) = self.x, self.x.shape[:2]
+        clip, frame = np.divmod(np.arange(count * steps), steps)
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            needed, place = np.unique(clip[rows], return_inverse=True)
+            return x[needed][place, frame[rows]]
+
+        shape = (count * steps, *x.shape[2:])
+        return self._with(
+            x=LazyPixels(read, shape, x.identity) if isinstance(x, LazyPixels) else x.reshape(shape),
+            factors=frame[:, None] if self.factors is None else np.column_stack([self.factors[clip], frame]),
+            factor_names=(*self.factor_names, "frame"),
+            groups=clip if self.groups is None else self.groups[clip],
+        )
+
+    def _with(self, **parts: Any) -> "Dataset":
+        """A copy with parts that need no checking; a check could take a few dark images for binary ones."""
+        changed = copy.copy(self)
+        vars(changed).update(parts)
+        return changed
 
     def digest(self) -> str:
         """A SHA-256 of the contents."""
         digest = hashlib.sha256()
-        for name, part in self.arrays().items():
+        groups = {} if self.groups is None else {"groups": self.groups}
+        for name, part in (self.arrays() | groups).items():
             digest.update(f"{name} {part.dtype.str} {part.shape}".encode())
             lazy = isinstance(part, LazyPixels)
             digest.update(part.identity.encode() if lazy else np.ascontiguousarray(part).view(np.uint8).data)
@@ -110,7 +189,14 @@ class Dataset:
             np.take_along_axis(self.x, at(position).astype(int), 1) for at in (np.floor, np.ceil)
         )
         x = (before + position % 1 * (after - before)).astype(self.x.dtype)
-        return Dataset(x, self.factors, self.factor_names, new_lengths)
+        return Dataset(x, self.factors, self.factor_names, new_lengths, self.groups)
+
+
+def factor_grid(sizes: Mapping[str, int]) -> tuple[Any, list[str]]:
+    """Every combination of classes, the last factor varying fastest, and the names. Factors of size 1 are left out."""
+    varied = {name: size for name, size in sizes.items() if size > 1}
+    grid = np.indices(tuple(varied.values()), np.int32).reshape(len(varied), -1).T if varied else None
+    return grid, list(varied)
 
 
 def _pad(rows: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -136,9 +222,9 @@ def _checked_lengths(lengths: np.ndarray, shape: tuple[int, ...]) -> np.ndarray 
 
 def _checked_factors(
     factors: Any, names: Sequence[str] | None, count: int
-) -> tuple[np.ndarray | None, tuple[str, ...]]:
+) -> tuple[np.ndarray | None, tuple[str, ...], dict[str, tuple[str, ...]]]:
     if factors is None:
-        return None, ()
+        return None, (), {}
     if getattr(getattr(factors, "dtype", None), "names", None):  # a structured array
         names = factors.dtype.names if names is None else names
         factors = np.array(factors.tolist(), object)
@@ -153,19 +239,21 @@ def _checked_factors(
     labels = tuple(map(str, [f"factor_{k}" for k in range(table.shape[1])] if names is None else names))
     if len(labels) != table.shape[1]:
         raise UsageError(f"there are {len(labels)} factor_names for {table.shape[1]} factors")
-    columns = [_numbers(column, label) for column, label in zip(table.T, labels, strict=True)]
+    columns, texts = zip(*map(_numbers, table.T, labels), strict=True)
+    classes = {label: text for label, text in zip(labels, texts, strict=True) if text}
     mixed = len({column.dtype.kind == "f" for column in columns}) > 1
-    return np.stack(columns, 1, dtype=object if mixed else None), labels
+    return np.stack(columns, 1, dtype=object if mixed else None), labels, classes
 
 
-def _numbers(column: np.ndarray, name: str) -> np.ndarray:
-    """A factor's values, with strings replaced by their rank."""
+def _numbers(column: np.ndarray, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A factor's values, with strings replaced by their rank, and those strings."""
     if column.dtype == object:
         import pandas as pd
 
         column = np.array([np.nan] if pd.isna(column).any() else column.tolist())
     if column.dtype.kind not in "biuf":
-        return np.unique(column, return_inverse=True)[1]
+        texts, ranks = np.unique(column, return_inverse=True)
+        return ranks, tuple(map(str, texts))
     if not np.isfinite(column).all():
         raise UsageError(f"factor {name!r} has missing or infinite values")
-    return column
+    return column, ()

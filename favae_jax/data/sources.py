@@ -5,13 +5,16 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from etils import epath
 
 from favae_jax.data.dataset import Dataset
+from favae_jax.data.dsprites import dsprites
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.reaching import GENERATORS
+from favae_jax.data.sprites import is_sprites, read_sprites
 from favae_jax.data.tfds import read_tfds
 from favae_jax.data.uea import parse_ts
 from favae_jax.errors import UsageError
@@ -45,12 +48,25 @@ READERS: dict[str, Callable[[epath.Path], Dataset]] = {
 def read(source: str | os.PathLike[str], options: ReadOptions | None = None) -> Dataset:
     """A generator's sequences at `options.length` steps, a .npy, .npz or .ts file, or `tfds:NAME`."""
     source, options = os.fspath(source), options or ReadOptions()
+    data = _read(source, options)
+    if options.frames and data.x.ndim == 5:
+        data = data.frames()
+    if options.resolution and data.pixels:
+        data = data.resized(options.resolution, options.resolution, data.x.shape[-1])
+    return data if options.factors is None else data.keeping(options.factors)
+
+
+def _read(source: str, options: ReadOptions) -> Dataset:
+    if source == "dsprites":
+        return dsprites(options)
     if source in GENERATORS:
         return GENERATORS[source](options.length)
     try:
         if source.startswith("tfds:"):
             return read_tfds(source.removeprefix("tfds:"))
         path = epath.Path(source).expanduser()
+        if is_sprites(Path(path)):
+            return read_sprites(Path(path), options)
         if path.suffix.lower() not in READERS:
             raise UsageError(
                 f"expected a {', '.join(READERS)} file, tfds:NAME, or one of {', '.join(GENERATORS)}"
