@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from favae_jax.data.lazy import LazyPixels
+from favae_jax.data.limits import check_bytes
 from favae_jax.data.pixels import check_shape, resize, to_uint8, white
 from favae_jax.errors import UsageError, unknown
 
@@ -20,7 +21,7 @@ class Dataset:
         x: (N, T, C) or (N, T); or a list of N arrays (T_i, C) or (T_i,) whose lengths differ.
             Images are (N, H, W, C) and clips (N, T, H, W, C), with 1 or 3 channels, as uint8, bool or floats
             from 0 to 1. If uint8 holds only 0 and 1, then 1 is white.
-        factors: (N, K) or (N,), numbers or strings, as an array or a DataFrame. Used only for scoring.
+        factors: (N, K) or (N,), numbers or strings, as an array, a DataFrame or a dict of columns.
         factor_names: K names; by default a DataFrame's columns.
         lengths: (N,) real steps of each row, if `x` is already padded at the end.
         groups: (N,) whole numbers. Rows that share one, such as windows of a recording, are held out together.
@@ -50,7 +51,8 @@ class Dataset:
         groups: Any = None,
     ) -> None:
         if isinstance(x, list | tuple) and len({np.shape(row)[:1] for row in x}) > 1:
-            x, lengths = _pad(x)
+            values, lengths = joined(x)
+            x = padded(values, lengths.cumsum() - lengths, lengths)
         x = x if isinstance(x, LazyPixels) else np.asarray(x)
         if x.dtype.kind not in "biuf":
             raise UsageError(f"x must hold real numbers, not {x.dtype}")
@@ -70,7 +72,7 @@ class Dataset:
                 f"x must have shape (sequences, steps, channels) or (sequences, steps), not {x.shape}"
             )
         self.x = x.reshape(*x.shape[:2], -1).astype(np.result_type(x.dtype, np.float32), copy=False)
-        self.lengths = None if lengths is None else _checked_lengths(np.asarray(lengths), x.shape)
+        self.lengths = None if lengths is None else checked_lengths(np.asarray(lengths), x.shape)
         if self.mask is not None:
             self.x = np.where(self.mask[..., None], self.x, 0)
         if not (finite := np.isfinite(self.x)).all():
@@ -113,7 +115,7 @@ class Dataset:
         return self._with(
             x=x,
             factors=None if self.factors is None else self.factors[index],
-            lengths=None if self.lengths is None else _checked_lengths(self.lengths[index], x.shape),
+            lengths=None if self.lengths is None else checked_lengths(self.lengths[index], x.shape),
             groups=None if self.groups is None else self.groups[index],
         )
 
@@ -199,18 +201,30 @@ def factor_grid(sizes: Mapping[str, int]) -> tuple[Any, list[str]]:
     return grid, list(varied)
 
 
-def _pad(rows: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+def joined(rows: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Sequences laid end to end, and their lengths."""
     rows = [np.atleast_1d(row) for row in rows]
     for i, row in enumerate(rows):
         if row.shape[1:] != rows[0].shape[1:]:
             raise UsageError(f"sequence {i} has shape {row.shape}, but sequence 0 has {rows[0].shape}")
-    values, lengths = np.concatenate(rows), np.array([len(row) for row in rows])
-    x = np.zeros((len(rows), lengths.max(), *values.shape[1:]), values.dtype)
-    x[np.arange(lengths.max()) < lengths[:, None]] = values
-    return x, lengths
+    return np.concatenate(rows), np.array([len(row) for row in rows])
 
 
-def _checked_lengths(lengths: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+def padded(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Stretches of `values` as rows of the longest one's length; what follows a shorter one is arbitrary."""
+    longest = int(lengths.max())
+    advice = "; cut long recordings with data.window"
+    check_bytes(len(starts) * longest * values[:1].nbytes, f"padding to {longest:,} steps", advice=advice)
+    if (
+        np.array_equal(starts, np.arange(0, len(values), max(longest, 1)))
+        and len(values) == lengths.sum() == len(starts) * longest
+    ):
+        return values.reshape(len(starts), longest, *values.shape[1:])
+    return values.take(starts[:, None] + np.arange(longest), 0, mode="clip")
+
+
+def checked_lengths(lengths: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The real steps of each row of a padded array, or None if no row is padded."""
     if (
         lengths.shape != shape[:1]
         or lengths.dtype.kind not in "iu"
@@ -220,29 +234,43 @@ def _checked_lengths(lengths: np.ndarray, shape: tuple[int, ...]) -> np.ndarray 
     return None if lengths.min() == shape[1] else lengths.astype(np.int64)
 
 
+def factor_columns(factors: Any, names: Sequence[str] | None, count: int) -> dict[str, np.ndarray]:
+    """Factors in any form that `Dataset` takes, as `count` values by name."""
+    if factors is None:
+        return {}
+    if fields := getattr(getattr(factors, "dtype", None), "names", None):  # a structured array
+        factors = {field: np.array(factors[field].tolist()) for field in fields}
+    if isinstance(factors, Mapping):
+        names, columns = list(factors) if names is None else names, [*map(np.asarray, factors.values())]
+        shape = next(
+            (column.shape for column in columns if column.shape != (count,)), (count,) * bool(columns)
+        )
+        fits = shape == (count,)
+    else:
+        names = getattr(factors, "columns", None) if names is None else names
+        # As objects, whole numbers stay whole beside floats; the metrics would bin many distinct floats.
+        table = factors.to_numpy(object) if hasattr(factors, "columns") else np.asarray(factors)
+        shape, fits = table.shape, table.ndim in (1, 2) and len(table) == count and table.size > 0
+        columns = list(table.reshape(count, -1).T) if fits else []
+    if not fits:
+        raise UsageError(f"factors must have shape ({count},) or ({count}, factors) to match x, not {shape}")
+    labels = [f"factor_{k}" for k in range(len(columns))] if names is None else [*map(str, names)]
+    if len(labels) != len(columns):
+        raise UsageError(f"there are {len(labels)} factor_names for {len(columns)} factors")
+    if len(set(labels)) < len(labels):
+        raise UsageError(f"two factors have the same name: {labels}")
+    return dict(zip(labels, columns, strict=True))
+
+
 def _checked_factors(
     factors: Any, names: Sequence[str] | None, count: int
 ) -> tuple[np.ndarray | None, tuple[str, ...], dict[str, tuple[str, ...]]]:
-    if factors is None:
+    if not (given := factor_columns(factors, names, count)):
         return None, (), {}
-    if getattr(getattr(factors, "dtype", None), "names", None):  # a structured array
-        names = factors.dtype.names if names is None else names
-        factors = np.array(factors.tolist(), object)
-    names = getattr(factors, "columns", None) if names is None else names
-    # As objects, whole numbers stay whole beside floats; the metrics would bin many distinct floats.
-    table = factors.to_numpy(object) if hasattr(factors, "columns") else np.asarray(factors)
-    if table.ndim not in (1, 2) or len(table) != count or not table.size:
-        raise UsageError(
-            f"factors must have shape ({count},) or ({count}, factors) to match x, not {table.shape}"
-        )
-    table = table.reshape(count, -1)
-    labels = tuple(map(str, [f"factor_{k}" for k in range(table.shape[1])] if names is None else names))
-    if len(labels) != table.shape[1]:
-        raise UsageError(f"there are {len(labels)} factor_names for {table.shape[1]} factors")
-    columns, texts = zip(*map(_numbers, table.T, labels), strict=True)
-    classes = {label: text for label, text in zip(labels, texts, strict=True) if text}
+    columns, texts = zip(*map(_numbers, given.values(), given), strict=True)
+    classes = {name: text for name, text in zip(given, texts, strict=True) if text}
     mixed = len({column.dtype.kind == "f" for column in columns}) > 1
-    return np.stack(columns, 1, dtype=object if mixed else None), labels, classes
+    return np.stack(columns, 1, dtype=object if mixed else None), tuple(given), classes
 
 
 def _numbers(column: np.ndarray, name: str) -> tuple[np.ndarray, tuple[str, ...]]:

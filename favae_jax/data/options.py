@@ -9,7 +9,10 @@ from pydantic import Field
 Location = Annotated[
     str | None, pydantic.BeforeValidator(lambda v: str(v) if isinstance(v, os.PathLike) else v)
 ]
-Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+Names = Annotated[
+    tuple[Name, ...], pydantic.BeforeValidator(lambda v: (v,) if isinstance(v, str | int) else v)
+]
 Count = Annotated[int, Field(ge=1, le=1000)]
 
 
@@ -22,6 +25,12 @@ class ReadOptions(pydantic.BaseModel):
     factors: Names | None = None
     labels: Location = None
     pattern: str | None = None
+    array: str | None = None
+    id: Names | None = None
+    time: Annotated[Names, Field(max_length=1)] | None = None
+    channels: Names | None = None
+    window: Annotated[int, Field(ge=2, lt=2**31)] | None = None
+    stride: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     length: Annotated[int, Field(ge=2, le=100_000)] = 100
     resolution: Annotated[int, Field(ge=8, le=1024)] | None = None
     frames: bool = False

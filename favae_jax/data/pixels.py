@@ -19,6 +19,11 @@ def blocks(count: int, row_bytes: int, size: int = CACHE_BYTES) -> Iterator[slic
     return (slice(first, first + step) for first in range(0, count, step))
 
 
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` of `count` row numbers, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
 def check_shape(shape: tuple[int, ...]) -> None:
     """Refuse what is neither images nor clips."""
     if len(shape) not in (4, 5) or shape[-1] not in (1, 3) or not all(shape):
@@ -31,7 +36,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
 def white(x: Any) -> int:
     """The value that stands for white in an array, which may be on disk: 255, or 1 for binary images and floats."""
     if x.dtype == np.uint8:
-        return 255 if any(x[rows].max() > 1 for rows in blocks(len(x), x[0].nbytes, 2**24)) else 1
+        return 255 if any(x[rows].max() > 1 for rows in blocks(len(x), x[:1].nbytes, 2**24)) else 1
     if x.dtype.kind not in "bf":
         raise UsageError(f"pixels must be uint8, bool or floats from 0 to 1, not {x.dtype}")
     return 1

@@ -1,81 +1,96 @@
 """From the name of a data source to a `Dataset`."""
 
-import io
 import os
-import zipfile
-import zlib
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
 from etils import epath
 
+from favae_jax.data import audio, columns, images
+from favae_jax.data.arrays import read_hdf5, read_matlab, read_numpy
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.dsprites import dsprites
+from favae_jax.data.folders import Folder, blaming, suffix
+from favae_jax.data.labels import is_table
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.reaching import GENERATORS
 from favae_jax.data.sprites import is_sprites, read_sprites
 from favae_jax.data.tfds import read_tfds
-from favae_jax.data.uea import parse_ts
+from favae_jax.data.uea import read_ts
 from favae_jax.errors import UsageError
 
-
-def _read_numpy(path: epath.Path) -> Dataset:
-    content = path.read_bytes()
-    if not content.startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
-        raise UsageError("it is not a NumPy file")
-    stored = np.load(io.BytesIO(content), allow_pickle=False)
-    if isinstance(stored, np.ndarray):
-        return Dataset(stored)
-    if "x" not in stored:
-        raise UsageError(f"it has no array named 'x', only {stored.files}")
-    return Dataset(
-        **{name: stored[name] for name in ("x", "factors", "factor_names", "lengths") if name in stored}
-    )
-
-
-def _read_ts(path: epath.Path) -> Dataset:
-    return parse_ts(path.read_bytes().decode("utf-8-sig", errors="replace"))
-
-
-READERS: dict[str, Callable[[epath.Path], Dataset]] = {
-    ".npy": _read_numpy,
-    ".npz": _read_numpy,
-    ".ts": _read_ts,
+READERS: dict[str, Callable[[epath.Path, ReadOptions], Dataset]] = {
+    ".npy": read_numpy,
+    ".npz": read_numpy,
+    ".ts": read_ts,
+    ".csv": columns.read_csv,
+    ".tsv": columns.read_csv,
+    ".parquet": columns.read_parquet,
+    ".mat": read_matlab,
+    ".h5": read_hdf5,
+    ".hdf5": read_hdf5,
+}
+FOLDER_READERS: dict[tuple[str, ...], Callable[[Folder, Sequence[str], ReadOptions], Dataset]] = {
+    images.SUFFIXES: images.read_images,
+    audio.SUFFIXES: audio.read_audio,
+    columns.SUFFIXES: columns.read_csv_folder,
 }
 
 
 def read(source: str | os.PathLike[str], options: ReadOptions | None = None) -> Dataset:
-    """A generator's sequences at `options.length` steps, a .npy, .npz or .ts file, or `tfds:NAME`."""
+    """A built-in set, a file, a folder, a .zip of a folder, or `tfds:NAME`; docs/data.md lists the formats."""
     source, options = os.fspath(source), options or ReadOptions()
-    data = _read(source, options)
-    if options.frames and data.x.ndim == 5:
-        data = data.frames()
-    if options.resolution and data.pixels:
-        data = data.resized(options.resolution, options.resolution, data.x.shape[-1])
-    return data if options.factors is None else data.keeping(options.factors)
+    with blaming(f"cannot read {source}"):
+        data = _read(source, options)
+        if options.frames and data.x.ndim == 5:
+            data = data.frames()
+        if options.resolution and data.pixels:
+            data = data.resized(options.resolution, options.resolution, data.x.shape[-1])
+        if options.window and (data.pixels or source in GENERATORS):
+            _ignore(source, options, "window")
+        return data if options.factors is None else data.keeping(options.factors)
 
 
 def _read(source: str, options: ReadOptions) -> Dataset:
-    if source == "dsprites":
-        return dsprites(options)
+    path, ending = Path(source).expanduser(), suffix(source)
+    built_in = source in (*GENERATORS, "dsprites") or source.startswith("tfds:")
+    if not built_in and not is_sprites(path):
+        if path.is_dir() or ending == ".zip":
+            return _read_folder(Folder(path, archive=not path.is_dir()), options)
+        if ending in images.SUFFIXES + audio.SUFFIXES:
+            return _read_folder(Folder(path.parent, [path.name]), options)
+    _ignore(source, options, "labels", "pattern")
     if source in GENERATORS:
         return GENERATORS[source](options.length)
-    try:
-        if source.startswith("tfds:"):
-            return read_tfds(source.removeprefix("tfds:"))
-        path = epath.Path(source).expanduser()
-        if is_sprites(Path(path)):
-            return read_sprites(Path(path), options)
-        if path.suffix.lower() not in READERS:
-            raise UsageError(
-                f"expected a {', '.join(READERS)} file, tfds:NAME, or one of {', '.join(GENERATORS)}"
-            )
-        return READERS[path.suffix.lower()](path)
-    except OSError as error:
-        raise UsageError(f"cannot read {source}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise UsageError(f"cannot read {source}: it is truncated or damaged ({error})") from None
-    except ValueError as error:
-        cut = "it is truncated; " * str(error).startswith("EOF")  # NumPy's word for a short .npy file
-        raise UsageError(f"cannot read {source}: {cut}{error}") from None
+    if built_in:
+        return dsprites(options) if source == "dsprites" else read_tfds(source.removeprefix("tfds:"), options)
+    if is_sprites(path):
+        return read_sprites(path, options)
+    if ending not in READERS:
+        raise UsageError(
+            f"{'' if path.exists() else 'it does not exist; '}expected a folder, an image, a sound, "
+            f"a {', '.join(READERS)} or .zip file, tfds:NAME, or one of {', '.join(GENERATORS)}, dsprites"
+        )
+    return READERS[ending](epath.Path(source).expanduser(), options)
+
+
+def _read_folder(folder: Folder, options: ReadOptions) -> Dataset:
+    """The kind of file that the folder has most of."""
+    labels = Path(options.labels).expanduser().resolve() if options.labels else None
+    kinds: dict[tuple[str, ...], list[str]] = {suffixes: [] for suffixes in FOLDER_READERS}
+    by_suffix = {ending: files for suffixes, files in kinds.items() for ending in suffixes}
+    for name in folder.names:
+        is_labels = labels and name.endswith(labels.name) and (folder.path / name).resolve() == labels
+        if (files := by_suffix.get(suffix(name))) is not None and not is_labels and not is_table(name):
+            files.append(name)
+    kind = max(kinds, key=lambda suffixes: len(kinds[suffixes]))
+    if not kinds[kind]:
+        raise UsageError(f"it holds no images, sounds or tables ({', '.join(by_suffix)})")
+    return FOLDER_READERS[kind](folder, kinds[kind], options)
+
+
+def _ignore(source: str, options: ReadOptions, *keys: str) -> None:
+    for key in keys:
+        if getattr(options, key):
+            warnings.warn(f"data.{key} does not apply to {source} and is ignored", stacklevel=2)

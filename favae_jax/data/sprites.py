@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from favae_jax.data.dataset import Dataset, factor_grid
+from favae_jax.data.folders import Folder
 from favae_jax.data.images import open_image
 from favae_jax.data.lazy import LazyPixels
 from favae_jax.data.options import ReadOptions
@@ -50,7 +51,7 @@ def read_sprites(folder: Path, options: ReadOptions) -> Dataset:
 
     design, side = DESIGNS[options.design], options.resolution or CELL
     layers = [
-        np.stack([_cells(folder / layer / f"{number}.png", design) for number in numbers])
+        np.stack([_cells(Folder(folder, ()), f"{layer}/{number}.png", design) for number in numbers])
         for layer, numbers in design.sheets.items()
     ]
     sizes = {layer: len(numbers) for layer, numbers in design.sheets.items()} | {"action": 3, "direction": 3}
@@ -76,12 +77,12 @@ def read_sprites(folder: Path, options: ReadOptions) -> Dataset:
     return Dataset(pixels, factors, names, groups=np.arange(len(pixels)) // 8 if options.frames else None)
 
 
-def _cells(path: Path, design: Design) -> UInt8[np.ndarray, "action direction frame H W 4"]:
-    with open_image(path) as image:
+def _cells(folder: Folder, name: str, design: Design) -> UInt8[np.ndarray, "action direction frame H W 4"]:
+    with open_image(folder, name) as image:
         sheet = np.asarray(image.convert("RGBA"))
     if sheet.shape[:2] != (SHEET[0] * CELL, SHEET[1] * CELL):
         raise UsageError(
-            f"{path} is not a sheet of {SHEET[0]} rows and {SHEET[1]} columns of {CELL}-pixel cells"
+            f"{name} is not a sheet of {SHEET[0]} rows and {SHEET[1]} columns of {CELL}-pixel cells"
         )
     cells = sheet.reshape(SHEET[0], CELL, SHEET[1], CELL, 4).swapaxes(1, 2)
     return np.ascontiguousarray(cells[ROWS[..., None], np.array(design.columns)[:, None]])

@@ -1,10 +1,6 @@
 """Tables of codes or factors from .npy, .npz and .csv files."""
 
-import collections
-import csv
 import os
-import re
-import unicodedata
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -13,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from favae_jax.errors import UsageError
-
-_COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_ROW_NUMBER_NAMES = ("id", "index", "unnamed: 0")
+from favae_jax.data.delimited import split_text
+from favae_jax.data.folders import blaming
+from favae_jax.data.limits import read_whole
 
 
 class Table(NamedTuple):
@@ -37,18 +31,14 @@ def read_table(path: str | os.PathLike[str], key: str | None = None, rows: int |
             that could be either, as with "0,1,2" above whole numbers.
     """
     path = Path(path)
-    try:
+    with blaming(path):
         if path.suffix.lower() in (".npy", ".npz"):
             return _read_array(path, key)
-        if path.suffix.lower() in (".csv", ".tsv"):
-            return _read_text(path, rows)
-        raise ValueError("expected a .npy, .npz, .csv or .tsv file")
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror or error}") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: the text is not UTF-8; save it as CSV UTF-8") from error
-    except (ValueError, csv.Error) as error:
-        raise UsageError(f"{path}: {error}") from error
+        if path.suffix.lower() not in (".csv", ".tsv"):
+            raise ValueError("expected a .npy, .npz, .csv or .tsv file")
+        sheet = split_text(read_whole(path), rows=rows).without_row_numbers()
+        columns = [column.astype(str) if column.dtype == object else column for column in sheet.values()]
+        return Table(_side_by_side(columns), sheet.names)
 
 
 def _read_array(path: Path, key: str | None) -> Table:
@@ -77,120 +67,6 @@ def _array_name(names: Sequence[str], key: str | None) -> str:
         wanted = f"a single array or one named {key!r}" if key else "a single array"
         raise LookupError(f"expected {wanted}, but found: {', '.join(names) or 'none'}")
     return key
-
-
-def _read_text(path: Path, expected_rows: int | None) -> Table:
-    # `np.savetxt` puts a comment mark before its header.
-    lines = path.read_text(encoding="utf-8-sig").removeprefix("# ").split("\n")
-    separator = _separator(lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    rows = {
-        line: [cell.strip() for cell in row] for line, row in enumerate(reader, 1) if "".join(row).strip()
-    }
-    if len(rows) < 2:
-        raise ValueError("holds fewer than two rows")
-    _check_widths(rows)
-    numbers = list(rows)
-    columns: list[Sequence[str]] = [column for column in zip(*rows.values(), strict=True) if any(column)]
-    columns = _with_decimal_points(columns)
-
-    if not _has_header(columns, expected_rows):
-        values = [_parse(column, numbers, f"column {k + 1}") for k, column in enumerate(columns)]
-        return Table(_side_by_side(values), None)
-    if len(columns) > 1 and _is_row_labels(columns[0]):
-        columns = columns[1:]
-    names = tuple(column[0] for column in columns)
-    if not all(column[0] for column in columns):
-        raise ValueError(f"line {numbers[0]} does not name every column; if it is a title, remove it")
-    values = [_parse(column[1:], numbers[1:], f"column {column[0]!r}") for column in columns]
-    return Table(_side_by_side(values), names)
-
-
-def _separator(lines: Sequence[str]) -> str:
-    """Judged from a row in the middle, away from titles. A comma yields to the others: it may be decimal."""
-    filled = [line for line in lines if line.strip()] or [""]
-    sample = re.sub(r'"[^"]*"', "", filled[len(filled) // 2])
-    for separator in "\t;,":
-        if separator in sample:
-            return separator
-    # `np.savetxt` writes spaces by default.
-    return " " if len(sample.split()) > 1 and all(map(_is_number, sample.split())) else "\t"
-
-
-def _check_widths(rows: dict[int, list[str]]) -> None:
-    width = int(np.bincount([len(row) for row in rows.values()]).argmax())
-    for number, row in rows.items():
-        if len(row) != width:
-            raise ValueError(
-                f"line {number} has {len(row)} cells where most have {width}; remove any title or notes, "
-                "and use semicolons between numbers with decimal commas"
-            )
-
-
-def _with_decimal_points(columns: list[Sequence[str]]) -> list[Sequence[str]]:
-    found = [cell for column in columns for cell in column if "," in cell and _COMMA_NUMBER.fullmatch(cell)]
-    if not found:
-        return columns
-    if all(map(_THOUSANDS.fullmatch, found)):
-        raise ValueError(f"the comma in {found[0]!r} could mark decimals or thousands; write plain numbers")
-    return [[c.replace(",", ".") if _COMMA_NUMBER.fullmatch(c) else c for c in column] for column in columns]
-
-
-def _has_header(columns: Sequence[Sequence[str]], expected_rows: int | None) -> bool:
-    first = [column[0] for column in columns]
-    numeric = [column for column in columns if _is_number(column[len(column) // 2])]
-    if numeric and not any(_is_number(column[0]) for column in numeric):
-        return True
-    # pandas names the columns 0, 1, 2, ... by default, after a blank for its index.
-    named = first[1:] if not first[0] else first
-    is_counting = named == [str(k) for k in range(len(named))]
-    if numeric and not is_counting:
-        return False
-    if expected_rows is not None:
-        return len(columns[0]) == expected_rows + 1
-    if is_counting:
-        return not first[0] or not all(cell.lstrip("-").isdigit() for column in columns for cell in column)
-    return not any(column[0] in column[1:] for column in columns)
-
-
-def _is_row_labels(column: Sequence[str]) -> bool:
-    """Whether the column is the index that pandas or R wrote, which is neither a latent nor a factor."""
-    return column[0].lower() in ("", *_ROW_NUMBER_NAMES) and len(set(column)) == len(column)
-
-
-def _parse(cells: Sequence[str], lines: Sequence[int], name: str) -> np.ndarray:
-    if "" in cells:
-        raise ValueError(f"line {lines[cells.index('')]} has no value in {name}")
-    for kind in (np.int64, np.float64):
-        try:
-            return np.array(cells, kind)
-        except (ValueError, OverflowError):
-            continue
-    is_number = [_is_number(cell) for cell in cells]
-    if 2 * sum(is_number) > len(cells):
-        row = is_number.index(False)
-        raise ValueError(f"line {lines[row]} has {cells[row]!r} in {name}, which otherwise holds numbers")
-    _check_spellings(cells, lines, name)
-    return np.array(cells)
-
-
-def _check_spellings(cells: Sequence[str], lines: Sequence[int], name: str) -> None:
-    """A label typed once as "Heart." among many of "heart" would silently become a class of its own."""
-    usual: dict[str, str] = {}
-    counts = collections.Counter(cells)
-    for label, count in counts.most_common():
-        other = usual.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if count == 1 and counts[other] > 1:
-            line = lines[cells.index(label)]
-            raise ValueError(f"line {line} has {label!r} in {name}, elsewhere spelled {other!r}")
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return True
 
 
 def _side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,13 +1,18 @@
 """The .ts format of the UEA and UCR time-series archives."""
 
 import numpy as np
+from etils import epath
 
 from favae_jax.data.dataset import Dataset
+from favae_jax.data.limits import read_whole
+from favae_jax.data.options import ReadOptions
+from favae_jax.data.recordings import from_rows
 from favae_jax.errors import UsageError
 
 
-def parse_ts(text: str) -> Dataset:
-    """Sequences from the text of a .ts file; the class label or regression target becomes the one factor."""
+def read_ts(path: epath.Path, options: ReadOptions) -> Dataset:
+    """The class label or regression target becomes the one factor."""
+    text = read_whole(path).decode("utf-8-sig", errors="replace")
     lines = [(number, line) for number, raw in enumerate(text.splitlines(), 1) if (line := raw.strip())]
     lines = [(number, line) for number, line in lines if not line.startswith(("#", "%"))]
     start = next((i for i, (_, line) in enumerate(lines) if line.lower() == "@data"), None)
@@ -45,9 +50,8 @@ def parse_ts(text: str) -> Dataset:
         except ValueError as error:
             raise UsageError(f"line {number}: {error}") from None
         length = len(rows[-1]) if says("@equallength") else None
-    return (
-        Dataset(rows, labels, ["class" if says("@classlabel") else "target"]) if labelled else Dataset(rows)
-    )
+    factors = {"class" if says("@classlabel") else "target": np.array(labels)} if labelled else {}
+    return from_rows(rows, factors, options)
 
 
 def _sequence(fields: list[str], length: int | None) -> np.ndarray:
@@ -56,6 +60,6 @@ def _sequence(fields: list[str], length: int | None) -> np.ndarray:
     for channel in channels:
         if len(channel) != length:
             raise ValueError(f"a channel has {len(channel)} values where {length} were expected")
-        if not np.isfinite(channel).all():
-            raise ValueError("a value is missing (? or NaN) or infinite")
+        if np.isinf(channel).any():
+            raise ValueError("a value is infinite")
     return np.stack(channels, 1)

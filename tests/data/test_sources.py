@@ -47,7 +47,7 @@ def test_ts_as_people_save_it(tmp_path, text):
         (TS[:-9], "line 10: expected 2 channel"),
         (TS[:-3], "line 10: the label 'do'"),
         (TS[:40], "no @data"),
-        (TS.replace("1,2,3", "1,?,3"), "line 9: a value is missing"),
+        (TS.replace("1,2,3", "1,inf,3"), "line 9: a value is infinite"),
         (TS.replace("4.5", "4,5"), "line 10: a channel has 4 values where 3"),
         (TS.replace("1,2,3", "1;2;3"), "line 9.*1;2;3"),
         ("@timeStamps true\n" + TS, "time stamps"),
@@ -97,7 +97,7 @@ def test_pickles_missing_files_and_missing_arrays_are_refused(tmp_path):
         "objects.npy": "pickle",
         "other.npz": "no array named 'x'",
         "gone.ts": "No such file",
-        "a.mat": "expected a",
+        "a.xlsx": "expected a",
     }.items():
         with pytest.raises(UsageError, match=f"{name}: .*{message}"):
             read(tmp_path / name)

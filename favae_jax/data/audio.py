@@ -1,0 +1,97 @@
+"""Sound files as log-mel features."""
+
+import contextlib
+import functools
+import io
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float32
+
+from favae_jax.data.dataset import Dataset
+from favae_jax.data.folders import Folder, blaming, in_threads
+from favae_jax.data.labels import file_factors
+from favae_jax.data.limits import check_bytes
+from favae_jax.data.options import ReadOptions
+from favae_jax.data.pixels import blocks
+from favae_jax.data.recordings import from_rows
+from favae_jax.errors import UsageError
+
+SUFFIXES = (".wav", ".flac", ".sph", ".nist", ".ogg", ".aiff")
+BANDS, FRAMES_PER_SECOND, WINDOW_SECONDS = 80, 100, 0.025
+LOWEST_RATE, TOP_HERTZ, FLOOR = 1000, 8000, 1e-12
+
+
+def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Dataset:
+    """One sequence (frames, 80) for each file. All have the same bands, whatever their sample rates."""
+    # Some copies of TIMIT keep a converted SA1.WAV.wav beside each SA1.WAV.
+    originals = set(files)
+    files = [name for name in files if name.removesuffix(".wav") == name or name[:-4] not in originals]
+    factors = file_factors(folder, files, options)
+
+    def measure(name: str) -> tuple[int, int]:
+        with _sound(folder, name) as sound:
+            if not sound.frames or sound.samplerate < LOWEST_RATE:
+                raise UsageError(
+                    f"it holds {sound.frames} samples at {sound.samplerate} Hz, which is not sound"
+                )
+            check_bytes(4 * sound.frames * sound.channels, "its samples")
+            return sound.frames, sound.samplerate
+
+    def features(name: str) -> np.ndarray:
+        with _sound(folder, name) as sound:
+            return log_mel(sound.read(dtype="float32", always_2d=True).mean(1), sound.samplerate, top)
+
+    samples, rates = np.array(in_threads(measure, files)).T
+    check_bytes(int((samples / rates).sum() * FRAMES_PER_SECOND * BANDS * 4), "the features")
+    top = min(rates.min() / 2, TOP_HERTZ)
+    if top < min(rates.max() / 2, TOP_HERTZ):
+        lowest = f"{files[rates.argmin()]} is sampled at {rates.min()} Hz"
+        warnings.warn(f"{lowest}, so the bands of every file end at {top:g} Hz", stacklevel=2)
+    return from_rows(in_threads(features, files), factors, options)
+
+
+def log_mel(samples: Float32[np.ndarray, " S"], rate: int, top: float) -> Float32[np.ndarray, "T 80"]:
+    """The natural log of the mean power in 80 mel bands from 0 to `top` Hz, in 25 ms Hann windows every 10 ms."""
+    from scipy.fft import rfft
+
+    width = round(WINDOW_SECONDS * rate)
+    samples = np.pad(samples, (0, max(width - len(samples), 0)))
+    frames = np.lib.stride_tricks.sliding_window_view(samples, width)
+    starts = np.arange((len(samples) - width) * FRAMES_PER_SECOND // rate + 1) * rate // FRAMES_PER_SECOND
+    window, filters, size = _analysis(width, rate, top)
+    out = np.empty((len(starts), BANDS), np.float32)
+    for rows in blocks(len(starts), 4 * size):
+        spectrum = rfft(frames[starts[rows]] * window, size)[:, : len(filters)]
+        out[rows] = np.log((spectrum.real**2 + spectrum.imag**2) @ filters + np.float32(FLOOR))
+    return out
+
+
+@functools.lru_cache(16)
+def _analysis(width: int, rate: int, top: float) -> tuple[np.ndarray, np.ndarray, int]:
+    """The window, the triangular filters (bins, 80), and the size of the transform."""
+    edges = 700 * (
+        (1 + top / 700) ** np.linspace(0, 1, BANDS + 2) - 1
+    )  # even in mel = 2595 log10(1 + f / 700)
+    # Zeros are added until the bins are as close as the lowest bands, so that no band is empty.
+    size = 2 ** math.ceil(math.log2(max(rate / edges[1], width)))
+    hertz = np.arange(int(top * size / rate) + 1) * rate / size
+    filters = np.stack([np.interp(hertz, edges[k : k + 3], [0, 1, 0]) for k in range(BANDS)], 1)
+    window = np.hanning(width + 1)[:-1]
+    return (window / window.sum()).astype(np.float32), (filters / filters.sum(0)).astype(np.float32), size
+
+
+@contextlib.contextmanager
+def _sound(folder: Folder, name: str) -> Iterator[Any]:
+    import soundfile
+
+    with blaming(name):
+        try:
+            # From memory, since soundfile cannot pass on a fault that an archive raises while it reads.
+            with soundfile.SoundFile(io.BytesIO(folder.read(name))) as sound:
+                yield sound
+        except soundfile.LibsndfileError as error:
+            raise UsageError(f"it is not a readable sound file ({error.error_string})") from None

@@ -1,0 +1,27 @@
+"""The largest inputs that are read; docs/data.md states them."""
+
+import os
+
+from etils import epath
+
+from favae_jax.errors import UsageError
+
+MOST_TEXT_BYTES = 4 * 2**30
+MOST_ARRAY_BYTES = 16 * 2**30
+MOST_FILES = 2_000_000
+
+
+def check_bytes(size: int, what: str, limit: int = MOST_ARRAY_BYTES, advice: str = "") -> None:
+    """Refuse something that would be held in memory, before it is."""
+    if size > limit:
+        raise UsageError(
+            f"{what} would take {size / 2**30:,.1f} GiB; the limit is {limit / 2**30:g} GiB{advice}"
+        )
+
+
+def read_whole(path: os.PathLike[str], limit: int = MOST_TEXT_BYTES) -> bytes:
+    """The contents of a file, which may be in a bucket."""
+    with epath.Path(path).open("rb") as file:
+        file.seek(0, os.SEEK_END)
+        check_bytes(file.tell(), "the file", limit)
+    return epath.Path(path).read_bytes()
