@@ -111,8 +111,8 @@ def _from_table(columns: Columns, options: ReadOptions) -> Dataset:
     keys = _named(columns, options.id, ID_NAMES)
     if not keys and not options.window:
         raise UsageError(
-            f"no column says which sequence a row belongs to (the columns are {', '.join(list(columns)[:12])}). "
-            "Name it with data.id, or cut one long recording with data.window"
+            "it needs a row for each step and a column that is the same throughout a sequence. Name one of "
+            f"{', '.join(list(columns)[:12])} with data.id, or cut one long recording with data.window"
         )
     owner = np.zeros(len(next(iter(columns.values()))), np.intp)
     for key in keys:
@@ -166,9 +166,10 @@ def _sequences(
     for key in channels:
         if columns[key].dtype.kind not in "biuf":
             raise UsageError(f"column {key!r} cannot be a channel: it holds {columns[key][0]!r}")
-    return from_steps(
-        np.stack([columns.pop(key) for key in channels], 1), lengths, factors, stepwise, options
-    )
+    values = np.stack([columns.pop(key) for key in channels], 1)
+    data = from_steps(values, lengths, factors, stepwise, options)
+    data.channel_names = tuple(channels)
+    return data
 
 
 def _in_time(times: np.ndarray, title: str, owner: np.ndarray, names: Sequence[str]) -> np.ndarray:

@@ -28,6 +28,7 @@ class Dataset:
 
     Attributes:
         classes: For each factor that was given as text, the text of class 0, 1, ...
+        channel_names: The columns that the channels came from, if the source was a table.
         gaps: How many missing values the reader filled in the source.
 
     Raises:
@@ -40,6 +41,7 @@ class Dataset:
     factor_names: tuple[str, ...]
     groups: Int[np.ndarray, " N"] | None
     classes: dict[str, tuple[str, ...]]
+    channel_names: tuple[str, ...] = ()
     gaps: int = 0
 
     def __init__(

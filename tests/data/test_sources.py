@@ -103,12 +103,14 @@ def test_pickles_missing_files_and_missing_arrays_are_refused(tmp_path):
             read(tmp_path / name)
 
 
-def test_a_prepared_tfds_dataset(tmp_path):
+def test_prepared_tfds_datasets(tmp_path):
     # In its own process: TFDS fixes its data folder on import.
     script = f"""
-import os
+import io, os
 os.environ["TFDS_DATA_DIR"] = {str(tmp_path)!r}
 import numpy as np, tensorflow_datasets as tfds
+from PIL import Image
+from favae_jax.data.options import ReadOptions
 from favae_jax.data.sources import read
 
 class Ramps(tfds.core.GeneratorBasedBuilder):
@@ -121,10 +123,36 @@ class Ramps(tfds.core.GeneratorBasedBuilder):
     def _generate_examples(self):
         return ((i, {{"x": np.full((4, 2), i, np.float32), "factors": i}}) for i in range(6))
 
-Ramps(file_format="array_record").download_and_prepare()
+def png(pixels):
+    file = io.BytesIO()  # TFDS would need TensorFlow to encode an array
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
+
+class Dots(Ramps):
+    def _info(self):
+        features = {{"image": tfds.features.Image(shape=(8, 8, 1)), "label_x": np.int64, "value_x": np.float32}}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+    def _generate_examples(self):
+        dots = np.eye(64, dtype=np.uint8).reshape(64, 8, 8)
+        return ((i, {{"image": png(dots[i]), "label_x": i, "value_x": i / 5}}) for i in range(6))
+
+class Faces(Ramps):
+    def _info(self):
+        features = {{"image": tfds.features.Image(), "attributes": {{"Bald": np.bool_}}}}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+    def _generate_examples(self):
+        for i in range(4):
+            yield i, {{"image": png(np.full((9 + i, 12, 3), (i, 9, 0), np.uint8)), "attributes": {{"Bald": i > 1}}}}
+
+for builder in (Ramps, Dots, Faces):
+    builder(file_format="array_record").download_and_prepare()
 data = read("tfds:ramps")
 print(data.x.shape, (data.x[:, 0, 0] == data.factors[:, 0]).all())
+data = read("tfds:dots")
+print(data.factor_names, (data.x[:].reshape(6, 64) == 255 * np.eye(64)[data.factors[:, 0]]).all())
+data = read("tfds:faces", ReadOptions(resolution=8))
+print(data.x.shape, data.factor_names, ((data.x[:][:, 0, 0, 0] > 1) == data.factors[:, 0]).all())
 """
     (tmp_path / "make.py").write_text(script)
     done = subprocess.run([sys.executable, tmp_path / "make.py"], capture_output=True, text=True)
-    assert done.stdout.endswith("(6, 4, 2) True\n"), done.stderr
+    assert done.stdout.endswith("(6, 4, 2) True\n('x',) True\n(4, 8, 8, 3) ('Bald',) True\n"), done.stderr
