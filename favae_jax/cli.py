@@ -24,11 +24,13 @@ ConfigName = Annotated[str, Argument(help="A preset's name or a YAML file.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as 'grid.seed=[0,1,2]'.")
 ]
+DataKeys = Annotated[list[str] | None, Argument(metavar="[data.KEY=VALUE]...", help="How to read the data.")]
 RunFolder = Annotated[str, Argument(help="A run folder.")]
 MemberNumber = Annotated[int | None, Option(help="Default: the selected member.")]
 Metrics = Annotated[
     str | None, Option("--metrics", metavar="NAME,...", help="Metric names, or dci, infomec or all.")
 ]
+TRAVERSAL_SUFFIXES = (".png", ".pdf", ".svg", ".gif", ".npy")
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 
 
@@ -59,6 +61,11 @@ def _require_suffix(path: str, *suffixes: str) -> str:
     return suffix
 
 
+def _refuse_overwriting(out: str, data: str) -> None:
+    if Path(out).expanduser().resolve() == Path(data).expanduser().resolve():
+        raise UsageError(f"--out would overwrite the data in {data}")
+
+
 @app.command()
 def presets(name: Annotated[str | None, Argument(help="Print this preset in full.")] = None) -> None:
     """List the presets."""
@@ -71,8 +78,29 @@ def presets(name: Annotated[str | None, Argument(help="Print this preset in full
     print(
         known[name]
         if name
-        else "\n".join(f"{key:<15}{value.splitlines()[0][2:]}" for key, value in known.items())
+        else "\n".join(
+            f"{key:<{max(map(len, known)) + 2}}{value.splitlines()[0][2:]}" for key, value in known.items()
+        )
     )
+
+
+@app.command()
+def inspect(
+    data: Annotated[str, Argument(help="A file, a folder or a built-in name.")],
+    keys: DataKeys = None,
+    out: Annotated[str, Option(help="A .png, .pdf or .svg file for a few examples.")] = "examples.png",
+) -> None:
+    """Show how data is read: its counts, lengths, channels, factors and gaps, and a few examples."""
+    _require_suffix(out, ".png", ".pdf", ".svg")
+    _refuse_overwriting(out, data)
+    from favae_jax.config import data_options, parse_overrides
+    from favae_jax.data.sources import read
+    from favae_jax.report import figures, overview
+
+    dataset = read(data, data_options(parse_overrides(keys or [])))
+    print(overview.describe(dataset))
+    figures.save_figure(overview.draw_examples(dataset), out)
+    print(f"Wrote {out}")
 
 
 @app.command()
@@ -131,17 +159,25 @@ def bench(
 @app.command()
 def evaluate(
     run: RunFolder,
+    keys: DataKeys = None,
     data: Annotated[str | None, Option(metavar="FILE", help="Default: the rows that the run keeps.")] = None,
+    oracle: Annotated[
+        str | None, Option(metavar="RUN", help="An oracle's run, for mig_gen and l2_gen.")
+    ] = None,
+    inception: Annotated[str | None, Option(metavar="FILE", help="Inception's weights, for fid.")] = None,
     names: Metrics = None,
     as_json: Json = False,
 ) -> None:
     """Score every member, and write evaluation.csv and evaluation.json in the run folder."""
     _start()
     from favae_jax import evaluation, runs
-    from favae_jax.data.sources import read
+    from favae_jax.config import parse_overrides
 
-    opened = runs.load(run)
-    result = evaluation.evaluate(opened, None if data is None else read(data), names)
+    if keys and data is None:
+        raise UsageError(f"{keys[0]} says how to read --data, which is not given")
+    opened, judge = runs.load(run), None if oracle is None else runs.load(oracle).member()
+    rows = None if data is None else opened.read(data, overrides=parse_overrides(keys or []))
+    result = evaluation.evaluate(opened, rows, names, oracle=judge, inception=inception)
     notes = [f"{how['name']}: {how['note']}" for how in result.estimators if how["note"]]
     print(result.to_json() if as_json else "\n".join([text.short_table(result.table), *notes]))
     path = result.save(
@@ -153,22 +189,22 @@ def evaluate(
 @app.command()
 def encode(
     run: RunFolder,
-    data: Annotated[str, Argument(help="A .npy, .npz or .ts file.")],
+    data: Annotated[str, Argument(help="A file or folder.")],
     out: Annotated[str, Option(help="An .npy file for the (N, D) posterior means, in the data's order.")],
+    keys: DataKeys = None,
     member: MemberNumber = None,
 ) -> None:
-    """Encode sequences."""
+    """Encode examples."""
     _require_suffix(out, ".npy")
-    if Path(out).expanduser().resolve() == Path(data).expanduser().resolve():
-        raise UsageError(f"--out would overwrite the data in {data}")
+    _refuse_overwriting(out, data)
     _start()
-    from favae_jax.data.options import ReadOptions
-    from favae_jax.data.sources import read
+    from favae_jax.config import parse_overrides
     from favae_jax.files import write_array
     from favae_jax.runs import load
 
-    model = load(run).member(member)
-    codes = model.encode(read(data, ReadOptions(length=model.data.spec.shape[0])))
+    opened = load(run)
+    model = opened.member(member)
+    codes = model.encode(opened.read(data, model.number, parse_overrides(keys or [])))
     write_array(out, codes)
     print(f"Wrote {out}: {codes.shape} codes from member {model.number}")
 
@@ -177,7 +213,7 @@ def encode(
 def traverse(
     run: RunFolder,
     out: Annotated[
-        str, Option(help="A .png, .pdf, .svg or .gif figure, or .npy for (D, steps, T, C) frames.")
+        str, Option(help="A .png, .pdf, .svg or .gif figure, or .npy for (D, steps, ...) frames.")
     ],
     member: MemberNumber = None,
     steps: Annotated[int, Option(min=2, max=200, help="Values for each latent.")] = 9,
@@ -186,20 +222,46 @@ def traverse(
     ] = None,
 ) -> None:
     """Decode each latent moved in turn."""
-    suffix = _require_suffix(out, ".png", ".pdf", ".svg", ".gif", ".npy")
+    _require_suffix(out, *TRAVERSAL_SUFFIXES)
     _start()
-    from favae_jax.files import write, write_array
-    from favae_jax.report import figures
+    from favae_jax.report.figures import save_traversal
     from favae_jax.runs import load
 
     model = load(run).member(member)
-    traversal = model.traversal(steps, example)
-    if suffix == ".npy":
-        write_array(out, traversal.frames)
-    elif suffix == ".gif":
-        write(out, figures.traversal_gif(traversal))
+    save_traversal(model.traversal(steps, example), out)
+    print(f"Wrote {out} from member {model.number}")
+
+
+@app.command()
+def edit(
+    run: RunFolder,
+    image: Annotated[str, Argument(help="An image file.")],
+    out: Annotated[str, Option(help="A .png or .jpg file; with no changes, any file that traverse writes.")],
+    changes: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME=VALUE]...", help="Such as colour=0.8 or z3=-1. Default: traverse all."),
+    ] = None,
+    member: MemberNumber = None,
+) -> None:
+    """Redraw an image with some of its factors changed."""
+    suffix = _require_suffix(out, *((".png", ".jpg", ".jpeg") if changes else TRAVERSAL_SUFFIXES))
+    _refuse_overwriting(out, image)
+    _start()
+    from favae_jax.config import parse_overrides
+    from favae_jax.data.sources import read
+    from favae_jax.files import write
+    from favae_jax.report import figures, pictures
+    from favae_jax.runs import load
+
+    model, given = load(run).member(member), read(image)
+    if model.data.spec.kind != "images":
+        raise UsageError(f"edit needs a model of images, but this one takes {model.data.spec.kind}")
+    if len(given) > 1:
+        raise UsageError(f"edit takes one image, but {image} holds {len(given)} examples")
+    if changes:
+        write(out, pictures.encoded(model.edit(given, parse_overrides(changes))[0], suffix))
     else:
-        figures.save_figure(figures.draw_traversal(traversal), out)
+        figures.save_traversal(model.traversal(example=given), out)
     print(f"Wrote {out} from member {model.number}")
 
 

@@ -30,6 +30,7 @@ class Section(pydantic.BaseModel):
 
 class DataConfig(ReadOptions):
     holdout: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
+    holdout_by: str | None = None
     standardise: bool | Literal["auto"] = "auto"
 
 
@@ -41,6 +42,7 @@ class TrainConfig(Section):
     data_parallel: PositiveInt = 1
     wave_size: PositiveInt | None = None
     mapping: Literal["auto", "loop", "vmap"] = "auto"
+    stream: bool | Literal["auto"] = "auto"
 
 
 class Search(Section):
@@ -87,6 +89,14 @@ def build_method(fields: Flat) -> Method:
     return _validate(_method_type(fields.pop("name", "favae")), fields, "method.")
 
 
+def data_options(values: Flat) -> DataConfig:
+    """The `data` section with the given dotted keys."""
+    allowed = [f"data.{name}" for name in DataConfig.model_fields]
+    for key in values.keys() - allowed:
+        raise unknown("key", key, allowed)
+    return _validate(DataConfig, {key.removeprefix("data."): value for key, value in values.items()}, "data.")
+
+
 def _method_type(name: Any) -> type[Method]:
     if str(name) not in METHODS:
         error = unknown("method", str(name), METHODS)
@@ -113,8 +123,9 @@ def parse_overrides(words: Iterable[str]) -> Flat:
         key, equals, value = word.partition("=")
         if not equals:
             raise UsageError(f"expected KEY=VALUE, got {word!r}")
-        # A path is taken as typed: YAML would end it at " #".
-        overrides[key] = value if key == "data.source" else _parse_yaml(value, key)
+        # These are taken as typed: YAML would end a path at " #", and read a pattern as a mapping.
+        as_typed = key == "data.source" or (key in ("data.labels", "data.pattern") and value != "null")
+        overrides[key] = value if as_typed else _parse_yaml(value, key)
     return overrides
 
 

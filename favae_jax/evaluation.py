@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,11 +12,14 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
-from favae_jax import metrics
+from favae_jax import image_scores, metrics
 from favae_jax.data.dataset import Dataset
+from favae_jax.data.split import MOST_SCORED, loaded, shuffled
+from favae_jax.engine.labels import l2_score
 from favae_jax.engine.scoring import as_sample, in_column_order, measure
 from favae_jax.errors import UsageError
-from favae_jax.files import write, write_table
+from favae_jax.files import Location, write, write_table
+from favae_jax.model import Model
 from favae_jax.runs import Run
 from favae_jax.selection import udr_across_seeds
 
@@ -41,12 +45,21 @@ class Evaluation:
         return folder / f"{name}.csv"
 
 
-def evaluate(run: Run, data: Any = None, names: str | Sequence[str] | None = None) -> Evaluation:
+def evaluate(
+    run: Run,
+    data: Any = None,
+    names: str | Sequence[str] | None = None,
+    *,
+    oracle: Model | None = None,
+    inception: Location | None = None,
+) -> Evaluation:
     """Score all members that have weights.
 
     Args:
-        data: A `Dataset` or an array; by default the rows that the run keeps.
+        data: A `Dataset` or an array; by default the rows that the run keeps. Of images, 10,000 are scored.
         names: As for `metrics.score`. UDR is taken across the seeds of each setting.
+        oracle: A member of an `oracle` run, for `mig_gen` and `l2_gen`.
+        inception: The file of Inception's weights, for `fid` against `data` or else the run's whole data.
     """
     asked, members = metrics.resolve_names(names), run.manifest.members
     waves = collections.defaultdict(list)
@@ -56,14 +69,19 @@ def evaluate(run: Run, data: Any = None, names: str | Sequence[str] | None = Non
     if not waves:
         raise UsageError("the run has no member with saved weights that has not diverged")
 
-    rows: dict[int, dict[str, Any]] = {}
+    rows: dict[int, dict[str, Any]] = collections.defaultdict(dict)
     estimators, codes = [], {}
+
+    def add(numbers: list[int], name: str, values: Any, how: dict[str, Any]) -> None:
+        estimators.append({"name": name, "note": "", **how})
+        for number, value in zip(numbers, np.broadcast_to(values, len(numbers)).tolist(), strict=True):
+            rows[number][name] = value
+
+    judges = _judges(run, [numbers[0] for numbers in waves.values()], data, oracle, inception)
     for numbers in waves.values():
         first = run.member(numbers[0])
-        fitted: Dataset = first.sample if data is None else first.fit(data)
-        sample = jax.device_put(
-            as_sample(fitted, first.data.scaling, first.data.held_out if data is None else 0)
-        )
+        fitted, held_out = (first.sample, first.data.held_out) if data is None else (_scored(first, data), 0)
+        sample = jax.device_put(as_sample(fitted, first.data.scaling, held_out))
         encodings = []
         for model in map(run.member, numbers):
             results, encoding, codes[model.number] = jax.device_get(
@@ -71,19 +89,52 @@ def evaluate(run: Run, data: Any = None, names: str | Sequence[str] | None = Non
             )
             rows[model.number] = {name: value.item() for name, value in in_column_order(results).items()}
             encodings.append(encoding)
+            for found in (found for judge in judges if model.method.generative for found in judge(model)):
+                add([model.number], *found)
         mean, log_variance, _ = jax.tree.map(lambda *parts: np.stack(parts), *encodings)
         others = [name for name in asked if name != "udr"]
         for score in metrics.score(
             mean, fitted.factors, others, log_variances=log_variance, factor_names=fitted.factor_names or None
         ):
-            estimators.append({key: value for key, value in score.to_dict().items() if key != "value"})
-            for i, number in enumerate(numbers):
-                rows[number][score.name] = np.nan if score.value is None else score.value[i].item()
+            how = {key: value for key, value in score.to_dict().items() if key != "value"}
+            add(numbers, score.name, np.nan if score.value is None else score.value, how)
+        if l2 := l2_score(mean, fitted, first.data, first.method, held_out):
+            add(numbers, "l2", *l2)
+        for found in image_scores.factor_score(mean, fitted) if fitted.pixels and names is None else ():
+            add(numbers, *found)
     for number, value, how in udr_across_seeds(run.manifest, codes.__getitem__) if "udr" in asked else ():
-        rows[number]["udr"] = value
-        estimators.append({"name": "udr", "note": "", **how})
+        add([number], "udr", value, how)
     if "udr" in asked and not any("udr" in row for row in rows.values()):
         estimators.append({"name": "udr", "note": "needs two or more seeds of a setting"})
 
     table = run.results.loc[:, :"step"].join(pd.DataFrame.from_dict(rows, orient="index"))
     return Evaluation(table, list({repr(record): record for record in estimators}.values()))
+
+
+def _scored(model: Model, data: Any) -> Dataset:
+    fitted = model.fit(data)
+    return loaded(fitted.rows(shuffled(len(fitted))[:MOST_SCORED])) if fitted.pixels else fitted
+
+
+def _judges(
+    run: Run, numbers: list[int], data: Any, oracle: Model | None, inception: Location | None
+) -> list[Callable[[Model], Iterator[image_scores.Found]]]:
+    """What scores generated images, checked against one member of each wave before any is scored."""
+    judges: list[Callable[[Model], Iterator[image_scores.Found]]] = []
+    for model in map(run.member, numbers if oracle or inception else ()):
+        if model.data.spec.kind != "images":
+            raise UsageError(
+                f"an oracle or Inception scores images, but the run's data is {model.data.spec.kind}"
+            )
+        if oracle:
+            image_scores.check_oracle(model, oracle)
+    if oracle:
+        judges.append(functools.partial(image_scores.oracle_scores, oracle=oracle))
+    if inception:
+        if data is None and len(run.manifest.data) > 1:
+            raise UsageError(
+                "the members were trained on different data, so FID needs its real images to be given"
+            )
+        real = run.read() if data is None else data if isinstance(data, Dataset) else model.fit(data)
+        judges.append(image_scores.Fid(inception, real))
+    return judges

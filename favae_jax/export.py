@@ -16,18 +16,23 @@ def export(model: Model, folder: str | os.PathLike[str]) -> list[epath.Path]:
     """Write `encoder.jax` and `decoder.jax` for `jax.export.deserialize`, and return their paths.
 
     Both take float32 batches of any size, in the data's units. The encoder gives (mean, log_variance); if the
-    model was trained on unequal lengths it also takes a (batch, steps) mask that is true on real steps.
+    model was trained on unequal lengths it also takes a (batch, steps) mask that is true on real steps. The
+    decoder of a model that edits takes the examples to edit after their codes.
     """
     spec, (batch,) = model.data.spec, jax.export.symbolic_shape("batch")
 
     def encode(x: jax.Array, mask: jax.Array | None = None) -> tuple:
         return tuple(model.method.encode(model.state, model.data.scaling.apply(x), mask)[:2])
 
+    def decode(codes: jax.Array, x: jax.Array | None = None) -> jax.Array:
+        return model.decode(codes, None if x is None else model.posterior(x).context)
+
     inputs = [jax.ShapeDtypeStruct((batch, *spec.shape), np.float32)]
     inputs += [jax.ShapeDtypeStruct((batch, spec.shape[0]), np.bool_)] * spec.padded
     parts = {"encoder": (jax.jit(encode), inputs)}
     if model.method.generative:
-        parts["decoder"] = jax.jit(model.decode), [jax.ShapeDtypeStruct((batch, model.latents), np.float32)]
+        codes = jax.ShapeDtypeStruct((batch, model.latents), np.float32)
+        parts["decoder"] = jax.jit(decode), [codes, *inputs * model.method.edits]
     paths = [epath.Path(folder) / f"{name}.jax" for name in parts]
     for path, (function, arguments) in zip(paths, parts.values(), strict=True):
         write(path, bytes(jax.export.export(function, platforms=PLATFORMS)(*arguments).serialize()))

@@ -14,7 +14,8 @@ from favae_jax.config import Config, DataConfig, Flat
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.reaching import GENERATORS
 from favae_jax.data.sources import read
-from favae_jax.data.split import Split, split
+from favae_jax.data.split import MOST_SCORED, Split, split
+from favae_jax.data.targets import Targets
 from favae_jax.errors import UsageError
 from favae_jax.methods.base import Method, Spec
 
@@ -127,16 +128,25 @@ def _load(grid: Grid, config: DataConfig, data: Dataset | None) -> Flat:
     generated = data is None and config.source in GENERATORS
     if data is None:
         if not config.source:
-            raise UsageError("no data: set data.source=FILE (.npy, .npz or .ts), or pass data= in Python")
+            raise UsageError("no data: set data.source to a file or folder, or pass data= in Python")
         data = read(config.source, config)
-    holdout = (0.0 if generated else HOLDOUT) if config.holdout == "auto" else config.holdout
-    standardise = not generated if config.standardise == "auto" else config.standardise
+    holdout = min(HOLDOUT, MOST_SCORED / len(data)) if data.pixels else 0.0 if generated else HOLDOUT
+    holdout = holdout if config.holdout == "auto" else config.holdout
+    standardise = not data.pixels and (not generated if config.standardise == "auto" else config.standardise)
     # A generator is named by its arguments: its last bits may differ between two hosts' maths libraries.
     digest = fingerprint([config.source, config.length]) if generated else data.digest()
+    if config.holdout_by is not None:
+        digest = fingerprint([digest, config.holdout_by])
     settings = dict(zip(DATA_KEYS, (digest, holdout, standardise), strict=True))
-    rows = grid.splits[data_name(settings)] = split(data, holdout, standardise)
-    bounded = generated and not standardise
+    rows = grid.splits[data_name(settings)] = split(data, holdout, standardise, config.holdout_by)
+    bounded, factors = data.pixels or (generated and not standardise), Targets.fit(rows.train)
     grid.specs[data_name(settings)] = Spec(
-        data.x.shape[1:], rows.variance, bounded, data.lengths is not None, len(rows.train)
+        data.x.shape[1:],
+        rows.variance,
+        bounded,
+        data.lengths is not None,
+        len(rows.train),
+        factors.names,
+        factors.sizes,
     )
     return settings

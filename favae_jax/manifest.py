@@ -5,6 +5,7 @@ from typing import Any, Literal
 import pydantic
 
 from favae_jax.data.scaling import Scaling
+from favae_jax.data.targets import Targets
 from favae_jax.methods.base import Spec
 
 FORMAT = 1
@@ -15,7 +16,8 @@ class DataRecord(pydantic.BaseModel):
     """What a model needs to know of its data, and how scores on it were made.
 
     Attributes:
-        baseline: The `reconstruction` of always predicting the mean sequence.
+        baseline: The `reconstruction` of always predicting the mean example.
+        targets: What the codes of a supervised method mean.
         estimators: For each score in the results, its estimator, bins, sample count and factors.
     """
 
@@ -23,6 +25,7 @@ class DataRecord(pydantic.BaseModel):
     scaling: Scaling
     held_out: int
     baseline: float
+    targets: Targets = Targets()
     estimators: dict[str, dict[str, Any]] = {}
 
 

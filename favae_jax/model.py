@@ -2,28 +2,37 @@
 
 import dataclasses
 import functools
+import math
+import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from favae_jax.data.dataset import Dataset
-from favae_jax.engine.scoring import ACTIVE_VARIANCE
-from favae_jax.errors import UsageError
+from favae_jax.data.scaling import widened
+from favae_jax.engine.scoring import ACTIVE_VARIANCE, block_size
+from favae_jax.errors import UsageError, unknown
 from favae_jax.manifest import DataRecord
 from favae_jax.methods.base import Encoding, Method, State
 from favae_jax.traversal import traverse
 
 BATCH_SIZE = 256
+TYPICAL_IMAGES = 512
 
 
 @jax.jit
 def _encode(method: Method, state: State, x: jax.Array, mask: jax.Array | None) -> Encoding:
-    return method.encode(state, x, mask)
+    return method.encode(state, widened(x), mask)
+
+
+@jax.jit
+def _sample_prior(method: Method, state: State, x: jax.Array, seed: int) -> Encoding:
+    return method.sample_prior(state, jax.random.key(seed), widened(x))
 
 
 @jax.jit
@@ -51,10 +60,10 @@ class Traversal:
         frames: What each latent decodes to at each of `values`.
         labels: Each latent's name, with its group.
         kl: Each latent's mean KL in nats; None without Gaussian posteriors.
-        active: Whether each latent varies over the data.
+        active: Whether each latent varies over the data. Without posteriors, every latent counts as active.
     """
 
-    frames: Float[np.ndarray, "D V T C"]
+    frames: Shaped[np.ndarray, "D V *shape"]
     values: Float[np.ndarray, " V"]
     labels: list[str]
     kl: Float[np.ndarray, " D"] | None
@@ -109,14 +118,31 @@ class Model:
         ]
         return [f"z{j}, {groups[j]}" if groups else f"z{j}" for j in range(self.latents)]
 
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The factor that each latent stands for, if the method has one latent for each."""
+        return self.method.predicted_factors(self.data.spec)
+
     def fit(self, x: Any) -> Dataset:
-        """`x` at the model's length.
+        """`x` at the model's size. Images are cropped at the centre and resampled.
 
         A longer sequence is resampled linearly, never cut. A shorter one is padded if the model was trained on
         unequal lengths, and otherwise resampled too.
         """
-        data = x if isinstance(x, Dataset) else Dataset(x)
         spec = self.data.spec
+        if spec.kind == "images" and not isinstance(x, Dataset) and np.shape(x)[1:] == spec.shape[:2]:
+            x = np.asarray(x)[..., None]
+        data = x if isinstance(x, Dataset) else Dataset(x)
+        if data.x.ndim != len(spec.shape) + 1 or data.x.shape[1:-3] != spec.shape[:-3]:
+            raise UsageError(
+                f"the model takes {spec.kind} of shape {spec.shape}, but the data has shape {data.x.shape}"
+            )
+        if data.pixels:
+            if data.x.shape[1:] != spec.shape:
+                warnings.warn(
+                    f"{spec.kind} of shape {data.x.shape[1:]} were fitted to {spec.shape}", stacklevel=4
+                )
+            return data.resized(*spec.shape[-3:])
         length, channels = spec.shape
         if data.x.shape[2] != channels:
             raise UsageError(
@@ -131,54 +157,97 @@ class Model:
         return data.fitted(length, pad=spec.padded)
 
     def posterior(self, x: Any, batch_size: int = BATCH_SIZE) -> Encoding:
-        """Means and log-variances (N, D) of `x`: anything that `Dataset` takes, or a traced (N, T, C) array."""
+        """Means and log-variances (N, D) of `x`: anything that `Dataset` takes, or a traced array.
 
-        def encode(x: Any, mask: Any) -> Encoding:
-            return _encode(self.method, self.state, self.data.scaling.apply(x), mask)
-
+        Traced pixels run from 0 to 255, whatever their type.
+        """
+        shape, scaling = self.data.spec.shape, self.data.scaling
         if isinstance(x, jax.core.Tracer):
-            return encode(jnp.asarray(x, jnp.float32).reshape(*x.shape[:2], -1), None)
+            x = jnp.asarray(x, jnp.float32).reshape(*x.shape[: len(shape)], -1)
+            return _encode(self.method, self.state, scaling.apply(x), None)
         data = self.fit(x)
-        return _in_batches(encode, (data.x, data.mask), batch_size)
+
+        def encode(x: np.ndarray, mask: Any) -> Encoding:
+            return _encode(self.method, self.state, x if data.pixels else scaling.apply(x), mask)
+
+        return _in_batches(encode, (data.x, data.mask), block_size(shape, batch_size))
 
     def encode(self, x: Any, batch_size: int = BATCH_SIZE) -> Float[Any, "N D"]:
         """The posterior means of `x`, in its order."""
         return self.posterior(x, batch_size).mean
 
-    def decode(self, codes: Any, context: Any = None, batch_size: int = BATCH_SIZE) -> Float[Any, "N T C"]:
-        """The sequences for `codes` (N, D), in the data's units. It can be traced."""
+    def decode(
+        self, codes: Any, context: Any = None, batch_size: int = BATCH_SIZE
+    ) -> Shaped[Any, "N *shape"]:
+        """The examples for `codes` (N, D), in the data's units. Pixels are uint8, or floats up to 255 if traced."""
         if not self.method.generative:
             raise UsageError(f"{type(self.method).__name__} has no decoder")
         traced = isinstance(codes, jax.core.Tracer)
         codes = codes if traced else np.asarray(codes, np.float32)
         if codes.shape[1:] != (self.latents,) or not codes.shape[0]:
             raise UsageError(f"codes must have shape (rows, {self.latents}), not {codes.shape}")
-        decode = functools.partial(_decode, self.method, self.state)
+        spec, scaling = self.data.spec, self.data.scaling
         if traced:
-            return self.data.scaling.invert(decode(codes, context))
-        return self.data.scaling.invert(
-            _in_batches(decode, (codes, context), batch_size).astype(self.data.scaling.dtype)
-        )
+            return scaling.invert(_decode(self.method, self.state, codes, context))
 
-    def traversal(self, steps: int = 9, example: int | None = None) -> Traversal:
-        """Traverse every latent, from row `example` of `sample` or else the row nearest to the mean code."""
-        if example is not None and not 0 <= example < len(self.sample):
+        def decode(codes: np.ndarray, context: Any) -> np.ndarray:
+            x = scaling.invert(np.asarray(_decode(self.method, self.state, codes, context), scaling.dtype))
+            return x if spec.kind == "sequences" else x.round().clip(0, 255).astype(np.uint8)
+
+        return _in_batches(decode, (codes, context), block_size(spec.shape, batch_size))
+
+    def generate(
+        self, count: int, seed: int = 0
+    ) -> tuple[Float[np.ndarray, "count D"], Shaped[np.ndarray, "count *shape"]]:
+        """Random codes from the prior, and what they decode to. A model that edits starts from rows of `sample`."""
+        real = self.sample.rows(np.random.default_rng(seed).integers(len(self.sample), size=count))
+        codes, _, context = jax.device_get(
+            _sample_prior(self.method, self.state, self.data.scaling.stored(real), seed)
+        )
+        return codes, self.decode(codes, context)
+
+    def edit(self, x: Any, changes: Mapping[str, float]) -> Shaped[np.ndarray, "N *shape"]:
+        """`x` encoded and decoded again, with some latents set. They are named "z0", "z1", ... or by their factor."""
+        places = {f"z{j}": j for j in range(self.latents)}
+        places |= {name: j for j, name in enumerate(self.factors) if self.method.supervised}
+        low, high = self.method.traversal_range
+        for name, value in changes.items():
+            if name not in places:
+                raise unknown("latent", name, places)
+            if not isinstance(value, numbers.Real) or not math.isfinite(value):
+                raise UsageError(f"{name} must be a number, usually from {low:g} to {high:g}; got {value!r}")
+            if self.method.supervised and not low <= value <= high:
+                raise UsageError(
+                    f"{name} runs from {low:g} at its first class to {high:g} at its last; got {value}"
+                )
+        codes, _, context = self.posterior(x)
+        codes = np.array(codes)
+        codes[:, [places[name] for name in changes]] = list(changes.values())
+        return self.decode(codes, context)
+
+    def traversal(self, steps: int = 9, example: int | Dataset | None = None) -> Traversal:
+        """Traverse every latent from an example: a row number of `sample`, or the first row of a dataset.
+
+        By default it is the row of `sample` nearest to the mean code.
+        """
+        if isinstance(example, int) and not 0 <= example < len(self.sample):
             raise UsageError(f"there is no example {example}; the run keeps {len(self.sample)}")
-        encoding = self.posterior(self.sample)
+        encoding = self.posterior(self.sample.rows(slice(TYPICAL_IMAGES if self.sample.pixels else None)))
         mean = np.asarray(encoding.mean)
-        base = int(((mean - mean.mean(0)) ** 2).sum(1).argmin()) if example is None else example
+        if not isinstance(example, Dataset):
+            row = ((mean - mean.mean(0)) ** 2).sum(1).argmin() if example is None else example
+            example = self.sample.rows(np.array([row]))
+        # In a batch of the size above, which is already compiled.
+        base = self.posterior(example.rows(np.zeros(min(len(mean), BATCH_SIZE), int)))
         values = np.linspace(*self.method.traversal_range, steps, dtype=np.float32)
 
         def decode(codes: np.ndarray) -> np.ndarray:
             return self.decode(
-                codes, jax.tree.map(lambda part: part[np.full(len(codes), base)], encoding.context)
+                codes, jax.tree.map(lambda part: part[np.zeros(len(codes), int)], base.context)
             )
 
-        kl = None if encoding.log_variance is None else np.asarray(jax.jit(Encoding.kl)(encoding)).mean(0)
-        return Traversal(
-            np.asarray(traverse(decode, mean[base], values)),
-            values,
-            self.labels,
-            kl,
-            mean.var(0) > ACTIVE_VARIANCE,
-        )
+        frames = np.asarray(traverse(decode, base.mean[0], values))
+        if encoding.log_variance is None:
+            return Traversal(frames, values, self.labels, None, np.full(self.latents, True))
+        kl = np.asarray(jax.jit(Encoding.kl)(encoding)).mean(0)
+        return Traversal(frames, values, self.labels, kl, mean.var(0) > ACTIVE_VARIANCE)

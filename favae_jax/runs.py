@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import pandas as pd
 
 from favae_jax import selection
-from favae_jax.config import build_method
+from favae_jax.config import Flat, build_method, data_options
+from favae_jax.data.dataset import Dataset
+from favae_jax.data.sources import read
 from favae_jax.engine import checkpoints
 from favae_jax.engine.program import Row, start
 from favae_jax.errors import UsageError
@@ -17,6 +19,8 @@ from favae_jax.folder import Folder, results_table
 from favae_jax.grid import data_name
 from favae_jax.manifest import Choice, Manifest
 from favae_jax.model import Model
+
+OWN_KEYS = {"data.labels", "data.pattern", "data.factors"}
 
 
 class Run:
@@ -57,6 +61,23 @@ class Run:
             return self.manifest.selected
         selection.add_udr(self.manifest, self.folder)  # the run was stopped before it chose
         return selection.choose(self.manifest, self.manifest.config["selection.tolerance"])
+
+    def read(
+        self, source: str | os.PathLike[str] | None = None, member: int = 0, overrides: Flat | None = None
+    ) -> Dataset:
+        """A file or folder, read as a member's training data was; by default that data itself.
+
+        Labels, file-name patterns and the choice of factors belong to the training data, so they apply to it alone.
+        `overrides` sets `data.` keys.
+        """
+        values = self.manifest.config | self.manifest.members[member].swept
+        values = {key: value for key, value in values.items() if key.startswith("data.")}
+        if source is not None:
+            values = {key: values[key] for key in values.keys() - OWN_KEYS} | {"data.source": source}
+        options = data_options(values | (overrides or {}))
+        if options.source is None:
+            raise UsageError("the run's data came from Python, so it must be given again")
+        return read(options.source, options)
 
     def member(self, number: int | None = None) -> Model:
         """A member's model; by default the selected one."""

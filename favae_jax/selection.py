@@ -97,7 +97,10 @@ def choose(manifest: Manifest, tolerance: float) -> Choice | None:
     furthest = max(progress.values())
     [best], *_ = _rank(manifest, [[number] for number in progress if progress[number] == furthest], tolerance)
     if "udr" not in manifest.members[best].results:
-        return Choice(member=best, rule="the best reconstruction (UDR needs two or more seeds)")
+        rule = (
+            "the best reconstruction" if "reconstruction" in manifest.members[best].results else "the first"
+        )
+        return Choice(member=best, rule=f"{rule} (UDR needs two or more seeds)")
     near = f"within {tolerance:.0%} of the data's variance of the best"
     return Choice(
         member=best, rule=f"the highest UDR across seeds, among members whose reconstruction is {near}"

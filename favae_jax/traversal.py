@@ -11,6 +11,7 @@ from jaxtyping import Float, Shaped
 
 from favae_jax.metrics.arrays import AnyArray, Data, as_codes, as_floats, is_traced
 from favae_jax.metrics.errors import InputError, check_count
+from favae_jax.metrics.program import blocks
 
 #: Maps codes (N, D) to outputs (N, ...).
 Decoder: TypeAlias = Callable[[Any], Any]
@@ -140,15 +141,14 @@ def _decode(decode: Decoder, codes: Float[AnyArray, "*base D"], batch_size: int)
     """Decode in batches of one shape, so that a jitted decoder is compiled once."""
     check_count("batch_size", batch_size)
     count = math.prod(codes.shape[:-1])
-    batches = -(-count // batch_size)
-    index = np.minimum(np.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
+    index = blocks(count, batch_size)
     rows = codes.reshape(count, -1)[index]
     outputs = decode(rows[0])
     if outputs.shape[:1] != index.shape[1:]:
         raise InputError(f"decode must give one output a row, but mapped {rows[0].shape} to {outputs.shape}")
-    if batches > 1 and is_traced(outputs):
+    if len(index) > 1 and is_traced(outputs):
         # The call above showed that the decoder is being traced; the compiler drops it.
         outputs = jax.lax.map(decode, rows).reshape(-1, *outputs.shape[1:])
-    elif batches > 1:
+    elif len(index) > 1:
         outputs = np.concatenate([outputs, *(np.asarray(decode(batch)) for batch in rows[1:])])
     return outputs[:count].reshape(*codes.shape[:-1], *outputs.shape[1:])

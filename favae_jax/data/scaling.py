@@ -8,6 +8,13 @@ from jaxtyping import Float
 
 from favae_jax.data.dataset import Dataset
 
+HALF_RANGE = 127.5
+
+
+def widened(x: Any) -> Float[Any, "..."]:
+    """Stored examples as a method sees them: pixels go to [-1, 1], and sequences are already standardised."""
+    return x.astype(np.float32) / HALF_RANGE - 1 if x.dtype == np.uint8 else x
+
 
 @dataclasses.dataclass(frozen=True)
 class Scaling:
@@ -32,6 +39,11 @@ class Scaling:
         """No scaling."""
         return cls((0.0,) * channels, (1.0,) * channels)
 
+    @classmethod
+    def of_pixels(cls, channels: int) -> Self:
+        """From 0..255 to [-1, 1]."""
+        return cls((HALF_RANGE,) * channels, (HALF_RANGE,) * channels)
+
     @property
     def dtype(self) -> type[np.floating]:
         """float32, unless an offset is so large that float32 would lose the variation around it."""
@@ -42,8 +54,13 @@ class Scaling:
 
     def apply(self, x: Float[Any, "... C"]) -> Float[Any, "... C"]:
         """Standardised float32 values. The offset is removed first, so float64 input keeps its detail."""
+        x = x.astype(np.float32) if x.dtype == np.uint8 else x
         gain = np.array([1 / scale if scale else 0 for scale in self.scale], x.dtype)
         return ((x - np.array(self.offset, x.dtype)) * gain).astype(np.float32, copy=False)
+
+    def stored(self, data: Dataset) -> Any:
+        """The examples as a device holds them; see `widened`."""
+        return np.asarray(data.x) if data.pixels else self.apply(data.x)
 
     def invert(self, x: Float[Any, "... C"]) -> Float[Any, "... C"]:
         """Values in the data's units, in the precision of `x`."""

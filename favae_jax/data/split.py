@@ -1,15 +1,20 @@
 """The training rows, held-out rows and scaling of one dataset."""
 
 import dataclasses
+import math
 
 import numpy as np
+from jaxtyping import Int
 
 from favae_jax.data.dataset import Dataset
-from favae_jax.data.scaling import Scaling
-from favae_jax.errors import UsageError
+from favae_jax.data.lazy import LazyPixels
+from favae_jax.data.scaling import HALF_RANGE, Scaling
+from favae_jax.errors import UsageError, unknown
 
 FEWEST_SCORED, MOST_SCORED = 2_000, 10_000
-MOST_SCORED_BYTES = 2**27
+MOST_SCORED_BYTES, MOST_SCORED_PIXELS = 2**27, 2**29
+# The moments of images come from this many of their values, which is plenty and spares reading them all.
+MEASURED_PIXELS = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,10 +24,10 @@ class Split:
     Attributes:
         train: The rows to learn from, in a fixed shuffled order.
         sample: The rows to score. Held-out rows come first; training rows top them up, because information
-            estimates need more rows than a small dataset can spare and its factors never enter training.
+            estimates need more rows than a small dataset can spare.
         held_out: How many rows of `sample` are held out.
         scaling: Fitted to the training rows alone.
-        variance: The channels' variances after scaling, summed over an average sequence.
+        variance: The channels' variances after scaling, summed over an average example.
     """
 
     train: Dataset
@@ -32,27 +37,76 @@ class Split:
     variance: float
 
     def baseline(self) -> float:
-        """The squared error per scored example of always predicting the mean training sequence."""
-        steps = len(self.train) if self.train.mask is None else self.train.mask.sum(0)[:, None]
-        mean = self.train.x.sum(0, dtype=np.float64) / np.maximum(steps, 1)
-        scored = self.sample.rows(slice(self.held_out or None))
+        """The squared error per scored example of always predicting the mean training example."""
+        train, scored = _measured(self.train), _measured(self.sample.rows(slice(self.held_out or None)))
+        steps = len(train) if train.mask is None else train.mask.sum(0)[:, None]
+        mean = train.x.sum(0, dtype=np.float64) / np.maximum(steps, 1)
         error = ((scored.x - mean) ** 2).sum(-1)
         return float(error.sum(where=True if scored.mask is None else scored.mask) / len(scored))
 
 
-def split(data: Dataset, holdout: float, standardise: bool) -> Split:
-    """Hold out a fraction of the rows, the same ones for every member and seed."""
-    held_out = int(holdout * len(data))
+def loaded(data: Dataset) -> Dataset:
+    """The same dataset, with any images read into memory."""
+    return data._with(x=np.asarray(data.x))
+
+
+def _measured(data: Dataset) -> Dataset:
+    return (
+        loaded(data.rows(slice(max(MEASURED_PIXELS // math.prod(data.x.shape[1:]), 64))))
+        if data.pixels
+        else data
+    )
+
+
+def most_scored(data: Dataset) -> int:
+    """How many of a dataset's rows may be scored at once."""
+    size = math.prod(data.x.shape[1:]) * data.x.dtype.itemsize
+    return min(MOST_SCORED, max((MOST_SCORED_PIXELS if data.pixels else MOST_SCORED_BYTES) // size, 2))
+
+
+def shuffled(count: int) -> Int[np.ndarray, " count"]:
+    """A fixed order. NumPy promises that this generator's stream never changes, and a resumed run needs the same rows."""
+    return np.random.RandomState(0).permutation(count)
+
+
+def _order(data: Dataset, holdout: float, by: str | None) -> tuple[Int[np.ndarray, " N"], int]:
+    """The rows with the held-out ones first, and how many those are. A group is never divided."""
+    order, groups = shuffled(len(data)), data.groups
+    if by is not None:
+        if data.factors is None or by not in data.factor_names:
+            raise unknown("factor in data.holdout_by", by, data.factor_names)
+        groups = data.factors[:, data.factor_names.index(by)]
+    if groups is None or not holdout:
+        return order, int(holdout * len(data))
+    names, group = np.unique(groups, return_inverse=True)
+    if len(names) < 2:
+        raise UsageError("the data has one group, so none can be held out; set data.holdout=0")
+    held = np.isin(group, shuffled(len(names))[: min(max(round(holdout * len(names)), 1), len(names) - 1)])
+    return order[np.argsort(~held[order], kind="stable")], int(held.sum())
+
+
+def split(data: Dataset, holdout: float, standardise: bool, by: str | None = None) -> Split:
+    """Hold out a fraction of the rows, or of the classes of factor `by`: the same ones for every member and seed."""
+    order, held_out = _order(data, holdout, by)
     if len(data) - held_out < 2:
-        raise UsageError(f"training needs at least 2 sequences, but has {len(data) - held_out}")
-    # NumPy promises that this generator's stream never changes, and a resumed run needs the same rows.
-    order = np.random.RandomState(0).permutation(len(data))
-    scored = min(max(held_out, FEWEST_SCORED), MOST_SCORED, max(MOST_SCORED_BYTES // data.x[0].nbytes, 2))
-    train = data.rows(order[held_out:])
-    fitted = Scaling.fit(train)
+        raise UsageError(f"training needs at least 2 examples, but has {len(data) - held_out}")
+    if data.pixels and not isinstance(data.x, LazyPixels):  # shuffling would copy them all
+        data = data._with(x=LazyPixels(data.x.__getitem__, data.x.shape, ""))
+    train, channels = data.rows(order[held_out:]), data.x.shape[-1]
+    fitted = Scaling.fit(_measured(train))
     if not any(fitted.scale):
         raise UsageError("every channel of the data is constant, so there is nothing to learn")
-    scaling = fitted if standardise else Scaling.identity(data.x.shape[-1])
-    steps = data.x.shape[1] if data.lengths is None else data.lengths.mean()
-    variance = steps * (np.count_nonzero(fitted.scale) if standardise else np.square(fitted.scale).sum())
-    return Split(train, data.rows(order[:scored]), min(held_out, scored), scaling, float(variance))
+    steps = math.prod(data.x.shape[1:-1]) if data.lengths is None else data.lengths.mean()
+    scored = min(max(held_out, FEWEST_SCORED), most_scored(data))
+    if data.pixels:
+        # The first training rows are the ones whose labels a semi-supervised method sees.
+        order = np.concatenate([order[:held_out], order[held_out:][::-1]])
+        scaling, variance = Scaling.of_pixels(channels), np.square(fitted.scale).sum() / HALF_RANGE**2
+        scored = most_scored(data)
+    elif standardise:
+        scaling, variance = fitted, np.count_nonzero(fitted.scale)
+    else:
+        scaling, variance = Scaling.identity(channels), np.square(fitted.scale).sum()
+    return Split(
+        train, loaded(data.rows(order[:scored])), min(held_out, scored), scaling, float(steps * variance)
+    )

@@ -1,8 +1,10 @@
 """Members of equal structure, which share one compilation and train in waves."""
 
+import bisect
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,14 +14,23 @@ import numpy as np
 
 from favae_jax.config import TrainConfig
 from favae_jax.data.split import Split
+from favae_jax.data.targets import labels_of
+from favae_jax.engine import hosts
 from favae_jax.engine import layout as layouts
 from favae_jax.engine.layout import Layout, peak_bytes, place, size_of
-from favae_jax.engine.program import Program, Row, Shapes, compile_program, start, take
+from favae_jax.engine.program import Program, Row, Shapes, compile_program, enter_rows, start, take
 from favae_jax.engine.scoring import Sample, as_sample
 from favae_jax.errors import UsageError
 from favae_jax.grid import Grid, Member, data_name
 from favae_jax.methods.base import Batch, Clock, Method, Spec
-from favae_jax.metrics.factors import as_factors
+
+# Data that needs more of a device's memory than this is streamed.
+RESIDENT_SHARE = 0.25
+
+
+def _sharing() -> int:
+    """How many devices read one copy of the data."""
+    return jax.local_device_count() if jax.default_backend() == "cpu" else 1
 
 
 def _column(*values: Any) -> np.ndarray:
@@ -47,12 +58,29 @@ class Group:
         """The step that training begins at; negative if there is a pilot."""
         return self.method.stages()[0].start
 
-    def arrays(self) -> tuple[Batch, Sample]:
-        """The standardised training data and scoring sample, on the host."""
-        train, scaling = self.split.train, self.split.scaling
-        labels = as_factors(train.factors, train.x[:, 0]).classes.T if self.method.supervised else None
-        parts: tuple[Any, ...] = scaling.apply(train.x), train.mask, None, labels
-        return Batch(*parts), as_sample(self.split.sample, scaling, self.split.held_out)
+    def stage_at(self, step: int) -> int:
+        """The number of the stage that a step belongs to."""
+        return bisect.bisect_right([stage.start for stage in self.method.stages()], step) - 1
+
+    @property
+    def _data_bytes(self) -> int:
+        return math.prod(self.split.train.x.shape) * (1 if self.split.train.pixels else 4)
+
+    @functools.cached_property
+    def streamed(self) -> bool:
+        """Whether the examples stay on the host. CPU devices share one copy, so the whole memory counts there."""
+        if self.config.stream != "auto":
+            return self.config.stream
+        return bool(
+            hosts.exchange(self._data_bytes > RESIDENT_SHARE * layouts.device_memory() * _sharing()).max()
+        )
+
+    def batch(self, rows: int | None = None) -> Batch:
+        """The training data as the devices hold it, but on the host; of the examples, only the first `rows`."""
+        train = self.split.train
+        x = self.split.scaling.stored(train if rows is None else train.rows(slice(rows)))
+        parts: tuple[Any, ...] = x, train.mask, None, labels_of(train)[0] if self.method.supervised else None
+        return Batch(*parts)
 
     def rows(self, numbers: Sequence[int], layout: Layout) -> Row:
         """A wave's members, stacked. Spare rows repeat the first member."""
@@ -66,9 +94,10 @@ class Group:
 
     def wave_size(self, members: int) -> int:
         """How many of `members` to train at once."""
-        shared = size_of((self.split.train.x, self.split.sample.x)) * 4 // self.split.train.x.itemsize
-        shared //= jax.local_device_count() if jax.default_backend() == "cpu" else 1
-        return layouts.wave_size(self.config, members, functools.cache(self._member_bytes), shared)
+        shared = (0 if self.streamed else self._data_bytes) + size_of(self.split.sample.x)
+        return layouts.wave_size(
+            self.config, members, functools.cache(self._member_bytes), shared // _sharing()
+        )
 
     def _member_bytes(self) -> int:
         def first_state() -> Any:
@@ -81,24 +110,31 @@ class Group:
 
         def working_bytes(stage: int, batch_size: int) -> int:
             def step(state: Any, data: Batch) -> Any:
-                batch = take(data, jnp.zeros(batch_size, jnp.int32))
-                return self.method.step(state, batch, jax.random.key(0), Clock(jnp.int32(0), stage))
+                clock = Clock(jnp.int32(0), stage)
+                batch = take(data, self.method.draw(jnp.zeros(batch_size, jnp.uint32), self.spec.rows, clock))
+                return self.method.step(state, batch, jax.random.key(0), clock)
 
-            return peak_bytes(jax.make_jaxpr(step)(state, self.arrays()[0]).jaxpr)
+            return peak_bytes(jax.make_jaxpr(step)(state, self.batch(1)).jaxpr)
 
         stages = enumerate(self.method.stages())
-        working = max(working_bytes(i, stage.batch_size or self.config.batch_size) for i, stage in stages)
+        working = max(
+            working_bytes(i, stage.batch_size or self.config.batch_size)
+            for i, stage in stages
+            if stage.start < self.config.steps
+        )
         return 3 * size_of(state) + working // self.config.data_parallel
 
     def prepare(self, layout: Layout) -> tuple[Program, Batch, Sample]:
         """The compiled programs, and the data on the devices."""
-        arrays = self.arrays()
+        split = self.split
+        data = self.batch(enter_rows(self.spec) if self.streamed else None)
+        arrays = data, as_sample(split.sample, split.scaling, split.held_out)
         if jax.default_backend() == "cpu":
             # CPU devices share a buffer that has JAX's alignment, where each would copy one of NumPy's.
             arrays = jax.tree.map(np.asarray, jax.device_put(arrays))
         data, sample = place(arrays, layout.replicated)
         shapes = Shapes.of((self.rows(list(self.members)[:1], layout), data, sample))
-        return compile_program(layout, self.spec, self.config.batch_size, shapes), data, sample
+        return compile_program(layout, self.spec, self.config.batch_size, shapes, self.streamed), data, sample
 
 
 def form_groups(grid: Grid, members: Sequence[Member]) -> list[Group]:
@@ -117,7 +153,7 @@ def form_groups(grid: Grid, members: Sequence[Member]) -> list[Group]:
         for (_, name, steps, batch), own in found.items()
     ]
     for group in groups:
-        if group.method.supervised and group.split.train.factors is None:
-            raise UsageError("this method is supervised, but the data has no factors")
+        if group.method.supervised and not group.spec.factor_names:
+            raise UsageError("this method is supervised, but the data has no factors that vary")
         layouts.layout_for(group.config, 1)
     return groups

@@ -1,6 +1,7 @@
-"""The two MIGs of a wave, computed on the devices that hold its posteriors."""
+"""The scores of a wave that need factors, computed on the devices that hold its posteriors."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,16 +9,38 @@ import jax
 from favae_jax import metrics
 from favae_jax.data.dataset import Dataset
 from favae_jax.engine.layout import Layout
-from favae_jax.methods.base import Encoding, Terms
+from favae_jax.manifest import DataRecord
+from favae_jax.methods.base import Encoding, Method, Terms
 from favae_jax.metrics.factors import named_factors
 from favae_jax.metrics.scoring import describe
+
+L2_ROWS = 1000
+
+
+def estimator(how: str, samples: int, factors: Sequence[str]) -> dict[str, Any]:
+    """The record that is saved with a score."""
+    return {"estimator": how, "bins": None, "samples": samples, "factors": list(factors)}
+
+
+def l2_score(
+    mean: Any, sample: Dataset, data: DataRecord, method: Method, held_out: int
+) -> tuple[Any, dict] | None:
+    """The distance from codes (..., N, D) of `sample` to the factors that they stand for, and its estimator.
+
+    Only the first `held_out` rows count, if there are any: the labels of the others may have been trained on.
+    """
+    names, count = method.predicted_factors(data.spec), min(held_out or len(sample), L2_ROWS)
+    if (targets := data.targets.of(sample, names)) is None:
+        return None
+    how = estimator("mean distance to the factors, each scaled to [0, 1]", count, names)
+    return metrics.l2(mean[..., :count, :], targets[:count]), how
 
 
 class LabelScores:
     """Scores posteriors of `sample`'s rows against its factors. `estimators` describes the scores given so far."""
 
-    def __init__(self, sample: Dataset, layout: Layout) -> None:
-        self._sample = sample
+    def __init__(self, sample: Dataset, data: DataRecord, method: Method, layout: Layout) -> None:
+        self._sample, self._data, self._method = sample, data, method
         self._score = jax.jit(layout.over_members(self._one))
         self.estimators: dict[str, dict[str, Any]] = {}
 
@@ -31,4 +54,6 @@ class LabelScores:
             scores["mig"] = metrics.mig(mean, factors)
             scores["mig_sampled"] = metrics.mig_sampled(mean, log_variance, factors, jax.random.key(0))
         self.estimators = {name: describe(name, len(sample), names) for name in scores}
+        if found := l2_score(mean, sample, self._data, self._method, self._data.held_out):
+            scores["l2"], self.estimators["l2"] = found
         return scores

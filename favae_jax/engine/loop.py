@@ -117,10 +117,13 @@ class Trainer:
         with self._timed("compile"):
             layout, waves = plan_waves(self._manifest, group, until)
             prepared = group.prepare(layout)
-        self._label_scores, self._chunk = LabelScores(group.split.sample, layout), 2
+        record = self._manifest.data[data_name(next(iter(group.members.values())).settings)]
+        self._label_scores = LabelScores(group.split.sample, record, group.method, layout)
         for i, numbers in enumerate(waves):
             self._bar.update(self._task, description=f"wave {i + 1}/{len(waves)}")
             wave, records = Wave(group, numbers, *prepared), [self._manifest.members[n] for n in numbers]
+            with self._timed("compile"):
+                prepared[0].stage(group.stage_at(position(self._manifest, group, numbers[0])))
             with self._timed("start"):
                 if records[0].checkpoint is None:
                     wave.start()
@@ -132,19 +135,23 @@ class Trainer:
         return True
 
     def _train_wave(self, wave: Wave, until: int) -> bool:
-        config, curves = wave.group.config, Curves(wave.numbers)
+        config, curves, chunk = wave.group.config, Curves(wave.numbers), 1
         while wave.step < until:
+            with self._timed("compile"):
+                wave.executables()
             first, began = wave.step, time.perf_counter()
             boundaries = [
                 (first // every + 1) * every for every in (config.log_every, config.checkpoint_every)
             ]
             with self._timed("step"):
-                curves.add(wave.advance(min(first + self._chunk, until, *boundaries)), wave.step - first)
+                curves.add(wave.advance(min(first + chunk, until, *boundaries)), wave.step - first)
             steps = wave.step - first
             self._bar.advance(self._task, steps * len(wave.numbers))
             wanted = min(math.ceil(steps * CHUNK_SECONDS / (time.perf_counter() - began)), config.log_every)
             # Hosts get signals at different moments and have different clocks, but must stop at the same step.
-            self._chunk, signal = hosts.exchange(wanted, max(self._signals, default=0)).max(0).tolist()
+            chunk, signal = hosts.exchange(wanted, max(self._signals, default=0)).max(0).tolist()
+            if wave.group.stage_at(wave.step) != wave.group.stage_at(first):
+                chunk = 1  # the next stage's steps may be far slower
             saving = signal or wave.step == until or wave.step % config.checkpoint_every == 0
             if saving or wave.step % config.log_every == 0:
                 curves.log(wave.step)

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -10,15 +11,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from favae_jax.engine.layout import Layout, compiler_options
+from favae_jax.data.scaling import widened
+from favae_jax.engine.layout import Layout, compiler_options, size_of
 from favae_jax.engine.scoring import Measured, Sample, measure
 from favae_jax.methods.base import Batch, Clock, Method, Spec, State, Terms
 
 # A loss this many times its first value does not come back, even where it stays finite.
 BLOW_UP = 1e6
-ENTER_ROWS = 2048
+ENTER_ROWS, ENTER_PIXELS = 2048, 2**23
+# A host holds two windows: one in use and one being read.
+WINDOW_BYTES, MOST_WINDOW_STEPS = 2**27, 100
 THREEFRY = "threefry2x32"
 START, STEP, ENTER = range(3)
+# Each program compiles while the next is traced. More workers are no faster, and take half as much memory again.
+_COMPILER = concurrent.futures.ThreadPoolExecutor(1)
 
 
 class Row(NamedTuple):
@@ -43,12 +49,12 @@ def _key(row: Row, purpose: int, step: Array | int = 0) -> Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(row.seed, impl=THREEFRY), purpose), step)
 
 
-def _draw(key: Array, step: Array, size: int, rows: int) -> tuple[Int[Array, " size"], Array]:
+def _draw(method: Method, key: Array, clock: Clock, size: int, rows: int) -> tuple[Int[Array, " B"], Array]:
     """A step's rows and the method's key, from one call of the generator: on a CPU each call is a slow loop."""
     # Threefry gives unrelated streams for any two keys, however alike they are.
-    words = jax.random.key_data(key) + step.astype(jnp.uint32)
+    words = jax.random.key_data(key) + clock.step.astype(jnp.uint32)
     bits = jax.random.bits(jax.random.wrap_key_data(words, impl=THREEFRY), (size + 2,), jnp.uint32)
-    return (bits[2:] % rows).astype(jnp.int32), jax.random.wrap_key_data(bits[:2], impl=THREEFRY)
+    return method.draw(bits[2:], rows, clock), jax.random.wrap_key_data(bits[:2], impl=THREEFRY)
 
 
 def start(row: Row, spec: Spec) -> Carry:
@@ -60,9 +66,10 @@ def start(row: Row, spec: Spec) -> Carry:
     return Carry(state, jnp.int32(row.method.stages()[0].start), jnp.float32(0), jnp.bool_(False))
 
 
-def take(data: Batch, index: Int[Array, " B"]) -> Batch:
-    """Rows of the training data."""
-    return jax.tree.map(lambda part: part.at[index].get(mode="promise_in_bounds"), data)._replace(index=index)
+def take(data: Batch, index: Int[Array, " B"], x: Array | None = None) -> Batch:
+    """Rows of the training data, as a method sees them. If their examples are streamed, `x` holds them."""
+    batch = jax.tree.map(lambda part: part.at[index].get(mode="promise_in_bounds"), data)
+    return batch._replace(x=widened(batch.x if x is None else x), index=index)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,64 +93,124 @@ class Shapes:
         return jax.tree.unflatten(self.structure, self.leaves)
 
 
-class Program:
-    """Executables that take `(member trees, shared tree)` for a whole wave. Each compiles while the next is traced."""
+class Executables(NamedTuple):
+    """A stage's loop, its first state if the method changes that, and the rows of a window if data is streamed."""
 
-    def __init__(self, layout: Layout, spec: Spec, batch_size: int, shapes: Shapes) -> None:
-        self.layout, self._batch_size = layout, batch_size
-        rows, data, sample = shapes.tree
-        self.stages = rows.method.stages()
+    advance: jax.stages.Compiled
+    enter: Any
+    draw: Any
+
+
+def enter_rows(spec: Spec) -> int:
+    """How many rows `Method.enter` is given."""
+    most = ENTER_ROWS if spec.kind == "sequences" else max(ENTER_PIXELS // math.prod(spec.shape), 16)
+    return min(spec.rows, ENTER_ROWS, most)
+
+
+def _compile(traced: jax.stages.Traced) -> concurrent.futures.Future[jax.stages.Compiled]:
+    return _COMPILER.submit(traced.lower().compile)
+
+
+class Program:
+    """Executables that take `(member trees, shared tree)` for a whole wave. A stage's is compiled when it is reached.
+
+    If the data is `streamed`, its `x` holds only the first rows, and each step's examples come in a window.
+    """
+
+    def __init__(self, layout: Layout, spec: Spec, batch_size: int, shapes: Shapes, streamed: bool) -> None:
+        self.layout, self.streamed, self._spec, self._batch_size = layout, streamed, spec, batch_size
+        self._rows, self._data, sample = shapes.tree
+        self.stages = self._rows.method.stages()
+        self._step = jax.ShapeDtypeStruct((), jnp.int32, sharding=layout.replicated)
+        self._fast = compiler_options(len(layout.mesh.local_devices))
+        self._compiled: dict[int, Executables] = {}
 
         # Starting runs once a wave, so it is its compilation that takes time.
         quick = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
-        starting = self._trace("start", lambda row, _: start(row, spec), rows, None, quick)
-        self.carry = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=layout.by_member),
-            starting.out_info,
+        starting = self._trace("start", lambda row, _: start(row, spec), self._rows, None, quick)
+        self.carry = self._by_member(starting.out_info)
+        self._start = _compile(starting)
+        self._scoring = _compile(
+            self._trace("score", self._score, (self.carry, self._rows), sample, self._fast)
         )
-        members, step = (self.carry, rows), jax.ShapeDtypeStruct((), jnp.int32, sharding=layout.replicated)
-        stages, fast = range(len(self.stages)), compiler_options(len(layout.mesh.local_devices))
 
-        # One worker: compiling several programs at once is no faster, and takes half as much memory again.
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    def start(self, rows: Row) -> Carry:
+        """New weights."""
+        return self._start.result()(rows, None)
 
-            def submit(*arguments: Any) -> concurrent.futures.Future[jax.stages.Compiled]:
-                return pool.submit(self._trace(*arguments).lower().compile)
+    def score(self, carry: Carry, rows: Row, sample: Sample) -> Measured:
+        """Every row's results, posteriors and codes for UDR."""
+        return self._scoring.result()((carry, rows), sample)
 
-            advance = [
-                submit("advance", partial(self._advance, i), members, (data, step, step), fast)
-                for i in stages
-            ]
-            first = pool.submit(starting.lower().compile)
-            enter = {i: submit("enter", partial(self._enter, i), members, data, {}) for i in stages[1:]}
-            score = submit("score", self._score, members, sample, fast)
-        self.start, self.score = first.result(), score.result()
-        self.advance = [future.result() for future in advance]
-        self.enter = {stage: future.result() for stage, future in enter.items()}
+    def stage(self, number: int) -> Executables:
+        """The programs of one stage."""
+        if number not in self._compiled:
+            members, step = (self.carry, self._rows), self._step
+            draw = enter = window = None
+            if self.streamed:
+                drawing = self._trace("draw", partial(self._window_rows, number), self._rows, step, {})
+                shape = (*drawing.out_info.shape, *self._spec.shape)
+                window, draw = (
+                    self._by_member(jax.ShapeDtypeStruct(shape, self._data.x.dtype)),
+                    _compile(drawing),
+                )
+            mapped = self.layout.over_members(partial(self._advance, number))
+
+            def advance(members: Any, window: Any, shared: Any) -> Any:
+                return mapped((*members, window), shared)
+
+            options = {"out_shardings": self.layout.by_member, "compiler_options": self._fast}
+            jitted = jax.jit(advance, donate_argnums=0, **options)  # type: ignore[arg-type]
+            advancing = _compile(jitted.trace(members, window, (self._data, step, step, step)))
+            if number and type(self._rows.method).enter is not Method.enter:
+                enter = _compile(self._trace("enter", partial(self._enter, number), members, self._data, {}))
+            self._compiled[number] = Executables(
+                advancing.result(), enter and enter.result(), draw and draw.result()
+            )
+        return self._compiled[number]
+
+    def _by_member(self, tree: Any) -> Any:
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.layout.by_member), tree
+        )
 
     def _trace(
         self, name: str, function: Callable[..., Any], members: Any, shared: Any, options: dict
     ) -> jax.stages.Traced:
         mapped = self.layout.over_members(function)
         mapped.__name__ = name  # what profiles and compile logs call it
-        donated = (0,) if name == "advance" else ()
-        jitted = jax.jit(
-            mapped, out_shardings=self.layout.by_member, donate_argnums=donated, compiler_options=options
+        return jax.jit(mapped, out_shardings=self.layout.by_member, compiler_options=options).trace(
+            members, shared
         )
-        return jitted.trace(members, shared)
+
+    def _draw(self, row: Row, key: Array, clock: Clock) -> tuple[Int[Array, " B"], Array]:
+        size = self.stages[clock.stage].batch_size or self._batch_size
+        return _draw(row.method, key, clock, size, self._spec.rows)
+
+    def _window_rows(self, stage: int, row: Row, first: Array) -> Int[Array, "steps B"]:
+        """The rows of as many steps from `first` as fit in a window."""
+
+        def rows(step: Array) -> Array:
+            return self._draw(row, _key(row, STEP), Clock(step, stage))[0]
+
+        step_bytes = (
+            self.layout.size * jax.eval_shape(rows, first).size * size_of(self._data.x) // len(self._data.x)
+        )
+        steps = min(max(WINDOW_BYTES * jax.process_count() // step_bytes, 1), MOST_WINDOW_STEPS)
+        return jax.vmap(rows)(first + jnp.arange(steps))
 
     def _advance(
-        self, stage: int, member: tuple[Carry, Row], shared: tuple[Batch, Array, Array]
+        self, stage: int, member: tuple[Carry, Row, Array | None], shared: tuple[Batch, Array, Array, Array]
     ) -> tuple[tuple[Carry, Row], Terms]:
         """Run and sum steps `first` to `last`. Both are traced, so every chunk length runs the same code."""
-        (carry, row), (data, first, last) = member, shared
-        size = self.stages[stage].batch_size or self._batch_size
+        (carry, row, window), (data, first, last, origin) = member, shared
 
         @jax.jit
         def update(state: State, step: Array) -> tuple[State, Terms]:
-            index, method_key = _draw(base_key, step, size, len(data.x))
-            batch = take(data, index)
-            return row.method.step(state, self.layout.split_batch(batch), method_key, Clock(step, stage))
+            clock = Clock(step, stage)
+            index, method_key = self._draw(row, base_key, clock)
+            batch = take(data, index, None if window is None else window[step - origin])
+            return row.method.step(state, self.layout.split_batch(batch), method_key, clock)
 
         def body(step: Array, loop: tuple[Carry, Terms]) -> tuple[Carry, Terms]:
             carry, totals = loop
@@ -165,7 +232,7 @@ class Program:
     def _enter(self, stage: int, member: tuple[Carry, Row], data: Batch) -> Carry:
         carry, row = member
         clock = Clock(jnp.int32(self.stages[stage].start), stage)
-        batch = take(data, jnp.arange(min(len(data.x), ENTER_ROWS)))
+        batch = take(data, jnp.arange(enter_rows(self._spec)))
         return carry._replace(state=row.method.enter(carry.state, batch, _key(row, ENTER, stage), clock))
 
     def _score(self, member: tuple[Carry, Row], sample: Sample) -> Measured:

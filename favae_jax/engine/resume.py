@@ -4,6 +4,7 @@ import collections
 from importlib.metadata import version
 
 from favae_jax.config import Flat, dump_config
+from favae_jax.data.targets import Targets
 from favae_jax.errors import UsageError
 from favae_jax.grid import Grid, Member, fingerprint
 from favae_jax.manifest import DataRecord, Manifest, MemberRecord
@@ -50,6 +51,7 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
                 held_out=split.held_out,
                 baseline=split.baseline(),
             )
+        manifest.data[name].spec, manifest.data[name].targets = grid.specs[name], Targets.fit(split.train)
     return manifest, members
 
 

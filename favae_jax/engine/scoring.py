@@ -1,28 +1,39 @@
 """The columns of the results table, computed on the device for one member of any method."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from favae_jax.data.dataset import Dataset
-from favae_jax.data.scaling import Scaling
+from favae_jax.data.scaling import Scaling, widened
 from favae_jax.methods.base import Encoding, Method, State, Terms
+from favae_jax.metrics import activity
+from favae_jax.metrics.program import blocks
 
 # A latent is active if its mean varies this much over the data (Burda et al., 2016). Its KL will not do:
 # a capacity term can raise that by shifting every posterior alike.
-ACTIVE_VARIANCE = 0.01
-BLOCK = 128
+ACTIVE_VARIANCE = activity.THRESHOLD
+BLOCK, BLOCK_VALUES = 128, 2**18
 UDR_ROWS = 512
-LEADING_COLUMNS = ("reconstruction", "reconstruction_sampled", "kl", "active_latents", "mig", "mig_sampled")
+LEADING_COLUMNS = (
+    "reconstruction",
+    "reconstruction_sampled",
+    "kl",
+    "active_latents",
+    "mig",
+    "mig_sampled",
+    "l2",
+)
 
 
 class Sample(NamedTuple):
-    """Standardised rows to score, each channel's scale, and each row's weight in the averages."""
+    """Stored rows to score, each channel's scale, and each row's weight in the averages."""
 
-    x: Float[np.ndarray, "N T C"]
+    x: Shaped[np.ndarray, "N *shape"]
     mask: np.ndarray | None
     scale: Float[np.ndarray, " C"]
     weight: Float[np.ndarray, " N"]
@@ -45,17 +56,21 @@ def as_sample(data: Dataset, scaling: Scaling, held_out: int = 0) -> Sample:
     """Averages are taken over the first `held_out` rows, or over all if none is held out."""
     counted = np.arange(len(data)) < (held_out or len(data))
     weight = (counted / counted.sum()).astype(np.float32)
-    return Sample(scaling.apply(data.x), data.mask, np.array(scaling.scale, np.float32), weight)
+    return Sample(scaling.stored(data), data.mask, np.array(scaling.scale, np.float32), weight)
+
+
+def block_size(shape: tuple[int, ...], most: int) -> int:
+    """How many examples to encode or decode at once; fewer if they are images, whose activations are far larger."""
+    return most if len(shape) < 3 else min(max(BLOCK_VALUES // math.prod(shape), 1), most)
 
 
 def measure(method: Method, state: State, sample: Sample) -> Measured:
     """Score one member. All members are sampled with the same noise."""
     count = len(sample.x)
-    blocks = -(-count // BLOCK)
-    index = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
+    index = blocks(count, block_size(sample.x.shape[1:], BLOCK))
 
     def on_block(rows: Array) -> tuple[Terms, Encoding]:
-        x, mask = sample.x[rows], None if sample.mask is None else sample.mask[rows]
+        x, mask = widened(sample.x[rows]), None if sample.mask is None else sample.mask[rows]
         encoding = method.encode(state, x, mask)
 
         def error(codes: Array) -> Array:

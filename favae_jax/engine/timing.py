@@ -19,22 +19,25 @@ class Stopwatch:
     """A wave of new members on the path that training takes, to be timed a chunk at a time.
 
     Attributes:
-        compile_seconds: Tracing and compiling all of the group's programs.
+        compile_seconds: Tracing and compiling the programs of the group's last stage.
         device_bytes: What the compiled step needs on each device, with its state and data.
     """
 
     def __init__(self, group: Group, numbers: list[int], layout: Layout) -> None:
         began = time.perf_counter()
         program, data, sample = group.prepare(layout)
+        # Growing makes the last stage the slowest, and the one that most steps are spent in.
+        stage = group.stage_at(group.config.steps - 1)
+        self._first, advance = program.stages[stage].start, program.stage(stage).advance
         self.compile_seconds = time.perf_counter() - began
-        memory: Any = program.advance[-1].memory_analysis()
+        memory: Any = advance.memory_analysis()
         self.device_bytes = (
             memory.argument_size_in_bytes
             + memory.temp_size_in_bytes
             + memory.output_size_in_bytes
             - memory.alias_size_in_bytes
         )
-        self._wave, self._chunk = Wave(group, numbers, program, data, sample), 2
+        self._wave, self._chunk = Wave(group, numbers, program, data, sample), 1
         self.rate()
 
     def rate(self) -> float:
@@ -42,6 +45,8 @@ class Stopwatch:
         wave = self._wave
         wave.start()
         jax.block_until_ready(wave.carry)
+        wave.step = first = self._first
+        wave.advance(first + 1)  # entering a stage, or reading a first window, happens once
         first, began = wave.step, time.perf_counter()
         wave.advance(first + self._chunk)
         rate = (wave.step - first) / (time.perf_counter() - began)

@@ -1,6 +1,5 @@
 """One wave of members on the devices."""
 
-import bisect
 from collections.abc import Sequence
 
 import jax
@@ -10,8 +9,9 @@ from jaxtyping import Float
 from favae_jax.engine import checkpoints, hosts
 from favae_jax.engine.groups import Group
 from favae_jax.engine.layout import place
-from favae_jax.engine.program import Program
+from favae_jax.engine.program import Executables, Program
 from favae_jax.engine.scoring import Measured, Sample
+from favae_jax.engine.stream import Stream
 from favae_jax.folder import Folder
 from favae_jax.manifest import MemberRecord
 from favae_jax.methods.base import Batch
@@ -32,10 +32,11 @@ class Wave:
         )
         self.rows = program.layout.rows(len(numbers))
         self._members = group.rows(numbers, program.layout)
+        self._stream: Stream | None = None
 
     def start(self) -> None:
         """Begin from new weights."""
-        self.carry, self.step = self.program.start(self._members, None), self.group.first_step
+        self.carry, self.step, self._stream = self.program.start(self._members), self.group.first_step, None
 
     def resume(self, folder: Folder, records: Sequence[MemberRecord]) -> None:
         """Begin from the members' checkpoints, wherever each was saved."""
@@ -46,22 +47,35 @@ class Wave:
             carry = checkpoints.refill(carry, self.program.carry, folder.checkpoint(checkpoint), sources)
         self.carry, self.step = carry, records[0].step
 
+    def executables(self) -> Executables:
+        """The programs for the next step, compiled if need be."""
+        return self.program.stage(self.group.stage_at(self.step))
+
     def advance(self, last: int) -> dict[str, Float[np.ndarray, " members"]]:
-        """Train up to step `last` or the end of the stage, and return each term's sum over those steps."""
-        starts = [stage.start for stage in self.program.stages]
-        stage = bisect.bisect_right(starts, self.step) - 1
-        if stage and self.step == starts[stage]:
-            self.carry = self.program.enter[stage]((self.carry, self._members), self._data)
-        last = min([last, *starts[stage + 1 :]])
-        bounds = place((np.int32(self.step), np.int32(last)), self.program.layout.replicated)
-        advance = self.program.advance[stage]
-        (self.carry, self._members), totals = advance((self.carry, self._members), (self._data, *bounds))
+        """Train up to step `last` or the end of the stage or window, and return each term's sum over those steps."""
+        stage, (advance, enter, draw) = self.group.stage_at(self.step), self.executables()
+        start, *later = [stage.start for stage in self.program.stages[stage:]]
+        if enter and self.step == start:
+            self.carry = enter((self.carry, self._members), self._data)
+        window, origin, last = None, 0, min([last, *later])
+        if draw:
+            if self._stream is None or self.step == start:
+                self._stream = Stream(
+                    self.group.split, lambda step: draw(self._members, self._shared(step)), self.step
+                )
+            window = self._stream.window(self.step, min([self.group.config.steps, *later]))
+            origin, last = self._stream.first, min(last, self._stream.end)
+        shared = self._data, *map(self._shared, (self.step, last, origin))
+        (self.carry, self._members), totals = advance((self.carry, self._members), window, shared)
         self.step = last
         return self.fetch(totals)
 
+    def _shared(self, step: int) -> jax.Array:
+        return place(np.int32(step), self.program.layout.replicated)
+
     def score(self) -> Measured:
         """Every row's results, posteriors and codes for UDR, still on the devices."""
-        return self.program.score((self.carry, self._members), self._sample)
+        return self.program.score(self.carry, self._members, self._sample)
 
     def fetch(self, tree: dict) -> dict[str, np.ndarray]:
         """Device arrays with a row a member, on the host and in the order of `numbers`."""

@@ -3,18 +3,26 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
-from pydantic import ConfigDict
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
 
+from favae_jax.errors import UsageError
 from favae_jax.nn.ops import fence
 
 State = Any
 Terms = dict[str, Float[Array, ""]]
+Auto = Literal["auto"]
+Precision = Literal["auto", "float32", "bfloat16"]
+Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=4, max_length=4)]
+#: In an annotation, lets a config give one value in place of a list of one.
+listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+KINDS = {2: "sequences", 3: "images", 4: "clips"}
 
 
 def static(default: Any) -> Any:
@@ -44,6 +52,27 @@ class Spec:
     rows: int = 0
     factor_names: tuple[str, ...] = ()
     factor_sizes: tuple[int, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        """ "sequences", "images" or "clips"."""
+        return KINDS[len(self.shape)]
+
+    def require(self, kind: str, method: "Method") -> None:
+        """Refuse data of another kind, and say what would work."""
+        if self.kind != kind:
+            advice = {
+                "sequences": "set data.resolution if they are grey images, or use method.name=favae",
+                "images": "use a method for images, such as method.name=beta-vae",
+                "clips": "use method.name=video-favae, or data.frames=true for single images",
+            }
+            raise UsageError(
+                f"{type(method).__name__} takes {kind}, but the data is {self.kind} of shape {self.shape}; {advice[self.kind]}"
+            )
+
+    def scaled(self, labels: Any) -> Float[Array, "B K"]:
+        """Class indices (B, K), from 0 for each factor's first class to 1 for its last."""
+        return labels / (np.array(self.factor_sizes, np.float32) - 1)
 
 
 class Batch(NamedTuple):
@@ -99,6 +128,7 @@ class Method(struct.PyTreeNode):
     __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     supervised: ClassVar[bool] = False
+    edits: ClassVar[bool] = False
     traversal_range: ClassVar[tuple[float, float]] = (-3.0, 3.0)
 
     def resolve(self, spec: Spec, steps: int) -> Self:
@@ -128,6 +158,15 @@ class Method(struct.PyTreeNode):
     ) -> Float[Array, "B *shape"]:
         """Examples for `codes`. Only generative methods define it."""
         raise NotImplementedError
+
+    def sample_prior(self, state: State, key: Array, x: Float[Array, "B *shape"]) -> Encoding:
+        """Random codes and contexts for `decode`, one for each real example in `x`."""
+        shape = jax.eval_shape(self.encode, state, x).mean.shape
+        return Encoding(jax.random.normal(key, shape, jnp.float32))
+
+    def predicted_factors(self, spec: Spec) -> tuple[str, ...]:
+        """The factor that each latent should equal once scaled to [0, 1], for the L2 scores; may be empty."""
+        return ()
 
     def stages(self) -> tuple[Stage, ...]:
         """The stages of training, in order. They may depend on static fields only."""

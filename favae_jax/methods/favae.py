@@ -1,8 +1,9 @@
 """FAVAE (Yamada et al., ACML 2020): the ladder network under the VAE objective, with a capacity per level."""
 
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
+import flax.linen as nn
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from favae_jax.errors import UsageError
@@ -25,6 +26,8 @@ class FAVAE(VAE):
     ladder: bool = static(True)
     widths: tuple[PositiveInt, ...] | None = static(None)
 
+    data_kind: ClassVar[str] = "sequences"
+
     @property
     def _sizes(self) -> tuple[int, ...]:
         return self.latents if self.ladder else (0,) * (len(self.latents) - 1) + (sum(self.latents),)
@@ -33,6 +36,7 @@ class FAVAE(VAE):
         return {f"level_{level}": size for level, size in enumerate(self._sizes) if size}
 
     def resolve(self, spec: Spec, steps: int) -> Self:
+        spec.require(self.data_kind, self)
         levels = len(self.latents)
         if not self._sizes[-1]:
             raise UsageError(
@@ -47,6 +51,6 @@ class FAVAE(VAE):
             return self.replace(capacity=(sum(self.capacity),)).resolve(spec, steps)
         return super().resolve(spec, steps)
 
-    def network(self, spec: Spec) -> LadderVAE:
+    def network(self, spec: Spec) -> nn.Module:
         length, channels = spec.shape
         return LadderVAE(length, channels, self._sizes, self.widths, squash=spec.bounded)

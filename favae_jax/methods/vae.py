@@ -1,6 +1,6 @@
 """The VAE objective with per-group capacity, for any encoder and decoder."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import flax.linen as nn
 import jax
@@ -8,23 +8,19 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float
-from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Batch, Clock, Encoding, Method, Spec, Stage, Terms, static
-from favae_jax.nn.ops import batch_last
+from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Method, Spec, Stage, Terms, listed, static
+from favae_jax.methods.optimise import adam, cosine, descend, progress
+from favae_jax.nn.ops import batch_last, masked
 
-Auto = Literal["auto"]
-Capacities = Annotated[
-    tuple[NonNegativeFloat, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-]
+Capacities = Annotated[tuple[NonNegativeFloat, ...], listed]
 
 # In a linear VAE, a direction gets a latent if its share of the data's variance exceeds half of this.
 BETA_PER_VARIANCE = 0.01
 RAMP_FRACTION = 0.8
-FLOOR = 0.1
-ADAM = optax.flatten(optax.scale_by_adam())
+ADAM = adam()
 
 
 class VAEState(struct.PyTreeNode):
@@ -106,47 +102,65 @@ class VAE(Method):
         kl = encoding.kl().mean(0)
         return jnp.stack(list(self.sum_by_group(kl).values()) or [kl.sum()])
 
+    def corrupted(self, x: Float[Array, "B *shape"], key: Array) -> Float[Array, "B *shape"]:
+        """What the encoder sees in training."""
+        return x
+
+    def summed_error(self, network: Any, codes: Float[Array, "B D"], batch: Batch) -> Float[Array, ""]:
+        """The reconstruction error of the whole batch, given the bound network."""
+        decoded = network.decode(codes, True)
+        if decoded.ndim > 3:
+            return ((decoded - batch.x) ** 2).sum()
+        return (masked(decoded.T - batch.x.T, None if batch.mask is None else batch.mask.T) ** 2).sum()
+
+    def regulariser(
+        self, state: VAEState, encoding: Encoding, codes: Float[Array, "B D"]
+    ) -> tuple[Any, Terms]:
+        """What a subclass adds to the loss, and its terms."""
+        return 0, {}
+
     def loss(
         self, state: VAEState, batch: Batch, key: Array, clock: Clock
-    ) -> tuple[Array, tuple[Terms, Any]]:
-        """The objective, with its terms and the updated running statistics."""
+    ) -> tuple[Array, tuple[Terms, Any, Array]]:
+        """The objective, with its terms, the updated running statistics and the sampled codes."""
+        if batch.x.ndim == 3:
+            # Transposed, data is in the sequence networks' own layout, so XLA cancels the transposes around them.
+            batch = batch._replace(x=batch_last(batch.x).T)
+        seen = self.corrupted(batch.x, jax.random.fold_in(key, 3))
 
-        # Transposed, data is in the sequence networks' own layout, so XLA cancels the transposes around them.
-        target = batch_last(batch.x)
+        def autoencode(module: Any) -> tuple[Encoding, Array, Array]:
+            encoding = Encoding(*module.encode(seen, batch.mask, True))
+            codes = encoding.sample(key)
+            return encoding, codes, self.summed_error(module, codes, batch) / len(codes)
 
-        def autoencode(module: Any) -> tuple[Encoding, Array]:
-            encoding = Encoding(*module.encode(target.T, batch.mask, True))
-            return encoding, module.decode(encoding.sample(key), True)
-
-        (encoding, decoded), statistics = state.apply(
+        (encoding, codes, error), statistics = state.apply(
             method=autoencode, mutable=list(state.statistics), rngs={"dropout": jax.random.fold_in(key, 1)}
         )
-        residual = decoded.T - target
-        if batch.mask is not None:
-            residual = jnp.where(batch.mask.T, residual, 0)
-        error = (residual**2).sum() / len(batch.x)
         kl = self._group_kl(encoding)
-        capacity = state.capacity * self._progress(clock, self.capacity_steps)
-        loss = error + self.beta * jnp.abs(kl - capacity).sum()
-        terms = {"loss": loss, "reconstruction": error, "kl": kl.sum(), "capacity": capacity.sum()}
+        capacity = state.capacity * progress(self._taken(clock), self.capacity_steps)
+        penalty, terms = self.regulariser(state, encoding, codes)
+        loss = error + self.beta * jnp.abs(kl - capacity).sum() + penalty
+        terms |= {"loss": loss, "reconstruction": error, "kl": kl.sum(), "capacity": capacity.sum()}
         terms |= {f"kl_{name}": kl[i] for i, name in enumerate(self.latent_groups())}
-        return loss, (terms, statistics)
+        return loss, (terms, statistics, codes)
 
-    def step(self, state: VAEState, batch: Batch, key: Array, clock: Clock) -> tuple[VAEState, Terms]:
-        def loss(params: Any) -> tuple[Array, tuple[Terms, Any]]:
+    def update(self, state: VAEState, batch: Batch, key: Array, clock: Clock) -> tuple[Any, Terms, Array]:
+        """One step of the encoder and decoder, with the codes that it sampled."""
+
+        def loss(params: Any) -> tuple[Array, tuple[Terms, Any, Array]]:
             return self.loss(state.replace(params=params), batch, key, clock)
 
-        grads, (terms, statistics) = jax.grad(loss, has_aux=True)(state.params)
-        updates, moments = ADAM.update(grads, state.moments)
-        decay = FLOOR + (1 - FLOOR) * (1 + jnp.cos(jnp.pi * self._progress(clock, self.decay_steps))) / 2
-        rate = self.learning_rate * jnp.where(self.decay_steps == 0, 1, decay)
-        params = jax.tree.map(lambda weight, update: weight - rate * update, state.params, updates)
-        return state.replace(params=params, statistics=statistics, moments=moments), terms
+        grads, (terms, statistics, codes) = jax.grad(loss, has_aux=True)(state.params)
+        rate = self.learning_rate * cosine(self._taken(clock), self.decay_steps)
+        params, moments = descend(ADAM, rate, state.params, grads, state.moments)
+        return state.replace(params=params, statistics=statistics, moments=moments), terms, codes
 
-    def _progress(self, clock: Clock, steps: Any) -> Array:
-        """How much of a schedule of `steps` steps the current stage has covered, from 0 to 1."""
-        taken = clock.step - self.stages()[clock.stage].start
-        return jnp.where(taken >= steps, 1, taken / jnp.maximum(steps, 1))
+    def step(self, state: VAEState, batch: Batch, key: Array, clock: Clock) -> tuple[VAEState, Terms]:
+        return self.update(state, batch, key, clock)[:2]
+
+    def _taken(self, clock: Clock) -> Array:
+        """The steps since the current stage began."""
+        return clock.step - self.stages()[clock.stage].start
 
     def stages(self) -> tuple[Stage, ...]:
         return (Stage(-int(self.pilot_steps)), Stage(0)) if self.pilot_steps else (Stage(0),)
@@ -154,7 +168,7 @@ class VAE(Method):
     def enter(self, state: VAEState, batch: Batch, key: Array, clock: Clock) -> VAEState:
         """Start again from new weights, with the pilot's KL in each group as that group's capacity."""
         capacity = self._group_kl(self.encode(state, batch.x, batch.mask))
-        return self._fresh(state.network, key, batch.x.shape[1:], capacity)
+        return state.replace(**vars(self._fresh(state.network, key, batch.x.shape[1:], capacity)))
 
     def encode(
         self, state: VAEState, x: Float[Array, "B *shape"], mask: Bool[Array, "B T"] | None = None

@@ -8,6 +8,7 @@ from favae_jax.metrics.concentration import InfoMEC, infomec
 from favae_jax.metrics.correlation import total_correlation, wasserstein_correlation
 from favae_jax.metrics.distances import l2, retrieval_map
 from favae_jax.metrics.errors import InputError, ScoreWarning, UndefinedScoreError
+from favae_jax.metrics.frechet import FeatureStatistics, frechet_distance
 from favae_jax.metrics.importance import DCI, dci, dci_from_matrix
 from favae_jax.metrics.information import mig, mig_sup, modularity, modularity_from_matrix, mutual_information
 from favae_jax.metrics.interventions import FactorVAEScore, beta_vae_score, factor_vae_score
@@ -18,12 +19,14 @@ from favae_jax.metrics.robustness import irs
 from favae_jax.metrics.sampled import mig_sampled
 from favae_jax.metrics.scoring import DEFAULT_NAMES, NAMES, Score, resolve_names, score
 from favae_jax.metrics.separability import explicitness
+from favae_jax.metrics.verification import equal_error_rate
 
 __all__ = [
     "DCI",
     "DEFAULT_NAMES",
     "NAMES",
     "FactorVAEScore",
+    "FeatureStatistics",
     "InfoMEC",
     "InputError",
     "Interval",
@@ -35,8 +38,10 @@ __all__ = [
     "bootstrap",
     "dci",
     "dci_from_matrix",
+    "equal_error_rate",
     "explicitness",
     "factor_vae_score",
+    "frechet_distance",
     "infomec",
     "irs",
     "l2",

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from favae_jax.metrics.arrays import AnyArray, check_finite, is_finite, is_traced
 from favae_jax.metrics.errors import InputError
@@ -32,16 +32,20 @@ def loop_state(start: Any, *inputs: Array) -> Any:
     return jax.tree.map(lambda leaf: leaf + jnp.asarray(zero, jnp.result_type(leaf)), start)
 
 
+def blocks(count: int, most: int) -> Int[np.ndarray, "blocks size"]:
+    """Row numbers in equal blocks. The last repeats a row, because a shorter block would be compiled separately."""
+    number = -(-count // most)
+    return np.minimum(np.arange(number * -(-count // number), dtype=np.int32), count - 1).reshape(number, -1)
+
+
 def map_in_blocks(function: Callable[..., Any], rows: tuple[Any, ...], elements_per_row: int) -> Any:
     """`vmap(function)(*rows)`, taking as many rows at a time as fit the working set."""
     count = len(rows[0])
-    blocks = -(-count // max(1, working_set() // elements_per_row))
-    if blocks <= 1:
+    index = blocks(count, max(1, working_set() // elements_per_row))
+    if len(index) <= 1:
         return jax.vmap(function)(*rows)
-    if blocks == count:
+    if len(index) == count:
         return jax.lax.map(lambda row: function(*row), rows)
-    # The last block repeats a row, because a shorter block would be compiled separately.
-    index = jnp.minimum(jnp.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
     results = jax.lax.map(lambda block: jax.vmap(function)(*(array[block] for array in rows)), index)
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:count], results)
 

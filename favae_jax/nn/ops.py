@@ -25,9 +25,14 @@ def fence(x: Array) -> Array:
     return lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
 
 
+def stored(x: Array) -> Array:
+    """`x`, laid out in memory in the order of its axes. A barrier alone would pass a transposed layout on."""
+    return fence(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+
+
 def batch_last(x: Float[Array, "B T C"]) -> Float[Array, "C T B"]:
-    """`x.T`, moved in memory once. A barrier alone would pass the old layout on to every loop that reads it."""
-    return fence(x.T.reshape(-1, x.shape[0])).reshape(x.T.shape)
+    """`x.T`, moved in memory once."""
+    return stored(x.T)
 
 
 def _varying_like(weights: Array, x: Array) -> Array:

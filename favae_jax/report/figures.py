@@ -3,7 +3,7 @@
 import io
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,11 +15,13 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from PIL import Image
 
 from favae_jax import metrics
 from favae_jax.errors import UsageError
-from favae_jax.files import write
+from favae_jax.files import write, write_array
 from favae_jax.metrics.factors import named_factors
+from favae_jax.report import pictures
 
 if TYPE_CHECKING:
     from favae_jax.model import Traversal
@@ -133,26 +135,71 @@ def _draw_traversal(traversal: "Traversal") -> tuple[Figure, list[list]]:
     return figure, lines
 
 
+def _pictured(traversal: "Traversal") -> tuple[pictures.Pictures, list[str], list[str]]:
+    """A row of pictures for each latent that is shown, with the names of the rows and columns."""
+    latents = shown_latents(traversal)
+    names = [literal(latent_title(traversal, j)) for j in latents]
+    return (
+        pictures.as_pictures(traversal.frames[latents]),
+        names,
+        [f"{value:.2g}" for value in traversal.values],
+    )
+
+
 def draw_traversal(traversal: "Traversal") -> Figure:
-    """Each active latent's frames, coloured by its value: paths for two channels, otherwise curves over time."""
+    """Each active latent's frames, coloured by its value: paths for two channels, curves over time, or pictures."""
+    if pictures.suits(traversal.frames.shape[2:]):
+        cells, names, values = _pictured(traversal)
+        title = f"Frame {cells.shape[2] // 2} of {cells.shape[2]}" if cells.shape[2] > 1 else ""
+        return pictures.draw_grid(pictures.middle(cells), names, values, title)
     return _draw_traversal(traversal)[0]
 
 
-def traversal_gif(traversal: "Traversal") -> bytes:
-    """The same figure as an animation, with one frame for each value."""
-    from PIL import Image
+def _animated(traversal: "Traversal") -> Iterator[Figure]:
+    """One figure, changed for each frame."""
+    if not pictures.suits(traversal.frames.shape[2:]):
+        figure, lines = _draw_traversal(traversal)
+        for current in range(len(lines)):
+            for i, own in enumerate(lines):
+                for line in own:
+                    line.set_visible(i == current)
+            yield figure
+        return
+    cells, names, values = _pictured(traversal)
+    if cells.shape[2] > 1:
+        frames, rows, columns = np.moveaxis(cells, 2, 0), names, values
+    else:
+        frames, rows, columns = (
+            cells[:, :, 0].swapaxes(0, 1)[:, None],
+            [""],
+            [n.replace(" ", "\n", 1) for n in names],
+        )
+    figure = pictures.draw_grid(frames[0], rows, [name.replace(": ", "\n") for name in columns])
+    for frame in frames:
+        figure.axes[0].images[0].set_data(pictures.mosaic(frame))
+        yield figure
 
-    figure, lines = _draw_traversal(traversal)
+
+def traversal_gif(traversal: "Traversal") -> bytes:
+    """An animation with a frame for each value; or for clips, the whole grid playing through time."""
     frames = []
-    for current in range(len(lines)):
-        for i, own in enumerate(lines):
-            for line in own:
-                line.set_visible(i == current)
+    for figure in _animated(traversal):
         frames.append(Image.open(io.BytesIO(render(figure, ".png"))).convert("RGB"))
         figure.set_layout_engine("none")  # the first frame's layout serves all
     buffer = io.BytesIO()
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=200, loop=0)
     return buffer.getvalue()
+
+
+def save_traversal(traversal: "Traversal", path: str | os.PathLike[str]) -> None:
+    """Save a figure, an animation (.gif) or the frames themselves (.npy)."""
+    suffix = epath.Path(path).suffix.lower()
+    if suffix == ".npy":
+        write_array(path, traversal.frames)
+    else:
+        write(
+            path, traversal_gif(traversal) if suffix == ".gif" else render(draw_traversal(traversal), suffix)
+        )
 
 
 def draw_reconstructions(originals: Sequence[np.ndarray], decoded: Sequence[np.ndarray]) -> Figure:

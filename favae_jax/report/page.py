@@ -16,13 +16,14 @@ from favae_jax.errors import unknown
 from favae_jax.evaluation import evaluate
 from favae_jax.files import write, write_table
 from favae_jax.model import Model, Traversal
-from favae_jax.report import figures
+from favae_jax.report import figures, pictures
 from favae_jax.runs import Run
 
 SLIDER_STEPS = 25
 MOST_POINTS = 400
 EXAMPLES = 5
-SWEPT_SCORES = ("reconstruction", "kl", "udr", "mig", "mig_sampled")
+SAMPLES = 3, 8
+SWEPT_SCORES = ("reconstruction", "kl", "udr", "mig", "mig_sampled", "l2")
 
 
 def write_report(
@@ -62,6 +63,8 @@ def write_report(
             "reconstructions": _reconstructions(model),
             "traversal": figures.draw_traversal(model.traversal()),
         }
+        if model.data.spec.kind != "sequences":
+            drawn["samples"] = _samples(model)
         sliders = _sliders(model.traversal(SLIDER_STEPS))
 
     images = {}
@@ -111,6 +114,12 @@ def _reconstructions(model: Model) -> Figure:
     examples = model.sample.rows(slice(EXAMPLES))
     encoding = model.posterior(examples)
     decoded = model.decode(encoding.mean, encoding.context)
+    if pictures.suits(decoded.shape[1:]):
+        real = True if examples.mask is None else examples.mask[..., None]
+        cells = pictures.middle(pictures.as_pictures(np.stack([examples.x, decoded]) * real))
+        return pictures.draw_grid(
+            cells, ["data", "reconstruction"], [f"example {i}" for i in range(len(examples))]
+        )
     lengths = [None] * len(examples) if examples.lengths is None else examples.lengths.tolist()
     originals, copies = (
         [row[:length] for row, length in zip(rows, lengths, strict=True)] for rows in (examples.x, decoded)
@@ -118,14 +127,32 @@ def _reconstructions(model: Model) -> Figure:
     return figures.draw_reconstructions(originals, copies)
 
 
+def _samples(model: Model) -> Figure:
+    rows, columns = SAMPLES
+    _, examples = model.generate(rows * columns)
+    cells = pictures.middle(pictures.as_pictures(examples.reshape(*SAMPLES, *examples.shape[1:])))
+    return pictures.draw_grid(cells, [""] * rows, [""] * columns)
+
+
 def _sliders(traversal: Traversal) -> dict[str, Any]:
-    """Frames for the page's script, as (latent, value, channel, step) in whole thousandths of each channel's range."""
+    """Frames for the page's script: a sheet of pictures with a row for each latent, or else curves.
+
+    Curves are (latent, value, channel, step), in whole thousandths of each channel's range.
+    """
     latents = figures.shown_latents(traversal)
+    names = {
+        "titles": [figures.latent_title(traversal, j) for j in latents],
+        "values": traversal.values.tolist(),
+    }
+    if pictures.suits(traversal.frames.shape[2:]):
+        cells = pictures.middle(pictures.as_pictures(traversal.frames[latents]))
+        stride = math.ceil(cells.shape[2] / pictures.LARGEST_SIDE)
+        sheet = pictures.mosaic(cells[:, :, ::stride, ::stride])
+        aspect = sheet.shape[1] / cells.shape[1] * len(cells) / len(sheet)
+        return names | {"sheet": base64.b64encode(pictures.encoded(sheet)).decode(), "aspect": aspect}
     stride = math.ceil(traversal.frames.shape[2] / MOST_POINTS)
     frames = traversal.frames[latents, :, ::stride, : figures.MOST_CHANNELS].swapaxes(2, 3)
     low, span = frames.min((0, 1, 3))[:, None], np.ptp(frames, (0, 1, 3))[:, None]
-    return {
-        "titles": [figures.latent_title(traversal, j) for j in latents],
-        "values": traversal.values.tolist(),
-        "frames": np.rint(1000 * (frames - low) / np.where(span > 0, span, 1)).astype(int).tolist(),
+    return names | {
+        "frames": np.rint(1000 * (frames - low) / np.where(span > 0, span, 1)).astype(int).tolist()
     }

@@ -34,8 +34,12 @@ def summary(run: "Run") -> str:
     selected, path = run.selected, run.folder.path
     lines = [short_table(run.results, selected.member if selected else None)]
     for data in run.manifest.data.values():
-        rows = f"{data.held_out} held-out sequences" if data.held_out else "the training sequences"
-        lines.append(f"Reconstruction is on {rows}, where the mean sequence scores {data.baseline:.4g}.")
+        kind = data.spec.kind
+        rows = f"{data.held_out} held-out {kind}" if data.held_out else f"the training {kind}"
+        if "reconstruction" in run.results:
+            lines.append(
+                f"Reconstruction is on {rows}, where the mean {kind[:-1]} scores {data.baseline:.4g}."
+            )
     lines.append(
         f"* Selected member {selected.member}: {selected.rule}."
         if selected

@@ -1,0 +1,49 @@
+"""Examples that do not fit on the devices, sent a window of steps at a time.
+
+A window holds exactly the rows that the compiled loop would have drawn, so streaming changes no result.
+"""
+
+import concurrent.futures
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int
+
+from favae_jax.data.split import Split
+
+
+class Stream:
+    """Windows of one stage of one wave. The next is read on a thread while the current one trains."""
+
+    def __init__(
+        self, split: Split, draw: Callable[[int], Int[Array, "members steps B"]], first: int
+    ) -> None:
+        self._split, self._draw = split, draw
+        self._reader = concurrent.futures.ThreadPoolExecutor(1)
+        self._next = self._reader.submit(self._read, draw(first))
+        self.first = self.end = first
+
+    def window(self, step: int, until: int) -> Array:
+        """The examples (members, steps, B, ...) of steps `first` to `end`, which include `step`.
+
+        None are read ahead from `until` on.
+        """
+        if step == self.end:
+            self._current = self._next.result()
+            self.first, self.end = step, step + self._current.shape[1]
+            if self.end < until:
+                self._next = self._reader.submit(self._read, self._draw(self.end))
+        return self._current
+
+    def _read(self, rows: Int[Array, "members steps B"]) -> Array:
+        shards = rows.addressable_shards
+        # Members with one seed draw the same rows, which are read once.
+        wanted, places = np.unique([np.asarray(shard.data) for shard in shards], return_inverse=True)
+        examples = self._split.scaling.stored(self._split.train.rows(wanted))
+        parts = [
+            jax.device_put(examples[own], shard.device) for own, shard in zip(places, shards, strict=True)
+        ]
+        return jax.make_array_from_single_device_arrays(
+            (*rows.shape, *examples.shape[1:]), rows.sharding, parts
+        )

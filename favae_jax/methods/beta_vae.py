@@ -1,0 +1,79 @@
+"""The beta-VAE (Higgins et al., 2017) and AnnealedVAE (Burgess et al., 2018), for images or sequences."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array
+from pydantic import Field, NonNegativeInt
+
+from favae_jax.errors import UsageError
+from favae_jax.methods.base import Auto, Batch, Precision, Spec, listed, register, static
+from favae_jax.methods.favae import FAVAE
+from favae_jax.methods.vae import VAE, Capacities
+from favae_jax.nn import conv
+from favae_jax.nn.convnet import WIDTHS, ConvVAE
+
+
+@register("beta-vae")
+class BetaVAE(FAVAE):
+    """The VAE objective with disentanglement_lib's network for images, and the ladder for sequences.
+
+    Attributes:
+        latents: `auto` is 10 for images and FAVAE's three levels for sequences.
+        likelihood: `auto` is `bernoulli` for images, and `gaussian`, the squared error, for sequences.
+        precision: The type of the convolutions over images.
+    """
+
+    latents: Auto | Annotated[tuple[NonNegativeInt, ...], listed, Field(min_length=1, max_length=12)] = (
+        static("auto")
+    )  # type: ignore[assignment]
+    likelihood: Literal["auto", "bernoulli", "gaussian"] = static("auto")
+    precision: Precision = static("auto")
+
+    # What `beta=auto` is under a Bernoulli likelihood, for 64 x 64 pixels.
+    usual_beta: ClassVar[float] = 4.0
+
+    def resolve(self, spec: Spec, steps: int) -> Self:
+        if spec.kind == "sequences":
+            if self.likelihood == "bernoulli":
+                raise UsageError(
+                    "method.likelihood=bernoulli needs values from 0 to 1, so it is for images only"
+                )
+            latents = FAVAE.latents if self.latents == "auto" else self.latents
+            return FAVAE.resolve(self.replace(latents=latents, likelihood="gaussian"), spec, steps)
+        spec.require("images", self)
+        method = self.replace(
+            latents=(10,) if self.latents == "auto" else self.latents,
+            widths=self.widths or WIDTHS,
+            likelihood="bernoulli" if self.likelihood == "auto" else self.likelihood,
+        )
+        if len(method.latents) > 1 or not method.latents[0] or len(method.widths) != len(WIDTHS):
+            raise UsageError(
+                f"for images, method.latents is one positive number and method.widths is {len(WIDTHS)}"
+            )
+        if method.beta == "auto" and method.likelihood == "bernoulli":
+            method = method.replace(beta=self.usual_beta * spec.shape[0] * spec.shape[1] / 64**2)
+        return VAE.resolve(method, spec, steps)
+
+    def network(self, spec: Spec) -> nn.Module:
+        if spec.kind == "sequences":
+            return super().network(spec)
+        return ConvVAE(
+            spec.shape, int(self.latents[0]), self.widths or WIDTHS, conv.compute_type(self.precision)
+        )
+
+    def summed_error(self, network: Any, codes: Array, batch: Batch) -> Array:
+        if self.likelihood == "gaussian":
+            return super().summed_error(network, codes, batch)
+        logits = network.logits(codes)
+        return (jax.nn.softplus(logits) - logits * (batch.x + 1) / 2).sum()
+
+
+@register("annealed-vae")
+class AnnealedVAE(BetaVAE):
+    """The same with a large beta, which holds the KL to a rising capacity."""
+
+    capacity: Auto | Capacities = (25.0,)
+
+    usual_beta = 1000.0

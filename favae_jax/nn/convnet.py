@@ -1,0 +1,129 @@
+"""The convolutional VAE of disentanglement_lib (Locatello et al., 2019), on images (B, H, W, C) in [-1, 1]."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from favae_jax.nn import conv
+
+WIDTHS = (32, 32, 64, 64)
+STRIDE = 2 ** len(WIDTHS)
+
+
+class Halve(nn.Module):
+    """A convolution of stride 2."""
+
+    features: int
+    taps: int = 4
+    use_bias: bool = True
+    kernel_init: Callable[..., Array] = nn.initializers.glorot_uniform()
+
+    def _affine(self, operation: Callable[[Array, Array], Array], x: Array, *channels: int) -> Array:
+        kernel = self.param("kernel", self.kernel_init, (self.taps, self.taps, *channels), jnp.float32)
+        out = operation(x, kernel.astype(x.dtype))
+        if self.use_bias:
+            out = conv.shifted(out, self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32))
+        return out
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H/2 W/2 features"]:
+        return self._affine(conv.halve, x, x.shape[-1], self.features)
+
+
+class Double(Halve):
+    """A transposed convolution of stride 2."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B 2*H 2*W features"]:
+        return self._affine(conv.double, x, self.features, x.shape[-1])
+
+
+def grid_of(shape: tuple[int, ...], width: int) -> tuple[int, int, int]:
+    """The shape that four halvings leave of an image, padded as by `to_whole_blocks`."""
+    return -(-shape[0] // STRIDE), -(-shape[1] // STRIDE), width
+
+
+def to_whole_blocks(images: Float[Array, "B H W C"]) -> Float[Array, "B height width C"]:
+    """Zeros below and to the right, so that four halvings are exact."""
+    return jnp.pad(images, ((0, 0), (0, -images.shape[1] % STRIDE), (0, -images.shape[2] % STRIDE), (0, 0)))
+
+
+def _dense(features: int) -> nn.Dense:
+    return nn.Dense(features, kernel_init=nn.initializers.glorot_uniform())
+
+
+class ConvEncoder(nn.Module):
+    """Convolutions with kernels 4, 4, 2 and 2, a dense layer four times as wide as the last, and a linear one."""
+
+    outputs: int
+    widths: tuple[int, ...] = WIDTHS
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, images: Float[Array, "B H W C"]) -> Float[Array, "B outputs"]:
+        x = to_whole_blocks((images + 1) / 2).astype(self.dtype)
+        for width, taps in zip(self.widths, (4, 4, 2, 2), strict=True):
+            x = conv.leaky(Halve(width, taps)(x), 0)
+        x = nn.relu(_dense(4 * self.widths[-1])(x.reshape(x.shape[0], -1).astype(jnp.float32)))
+        return _dense(self.outputs)(x)
+
+
+class ConvDecoder(nn.Module):
+    """Two dense layers and four transposed convolutions, to a logit for each value."""
+
+    shape: tuple[int, ...]
+    widths: tuple[int, ...] = WIDTHS
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, codes: Float[Array, "B D"]) -> Float[Array, "B H W C"]:
+        grid = grid_of(self.shape, self.widths[-1])
+        x = nn.relu(_dense(4 * self.widths[-1])(codes))
+        x = nn.relu(_dense(math.prod(grid))(x)).reshape(-1, *grid).astype(self.dtype)
+        for width in self.widths[-2::-1]:
+            x = conv.leaky(Double(width)(x), 0)
+        return Double(self.shape[2])(x)[:, : self.shape[0], : self.shape[1]].astype(jnp.float32)
+
+
+class ConvVAE(nn.Module):
+    """The encoder and decoder together.
+
+    Attributes:
+        shape: (H, W, C) of an image.
+        latents: The size of a code.
+        widths: Channels of the four convolutions.
+        dtype: Of the convolutions. Weights and outputs are float32.
+    """
+
+    shape: tuple[int, ...]
+    latents: int = 10
+    widths: tuple[int, ...] = WIDTHS
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        self.encoder = ConvEncoder(2 * self.latents, self.widths, self.dtype)
+        self.decoder = ConvDecoder(self.shape, self.widths, self.dtype)
+
+    def encode(
+        self, images: Float[Array, "B H W C"], mask: None = None, train: bool = False
+    ) -> tuple[Float[Array, "B D"], Float[Array, "B D"]]:
+        """Posterior means and log-variances."""
+        mean, log_variance = jnp.split(self.encoder(images), 2, 1)
+        return mean, log_variance
+
+    def logits(self, codes: Float[Array, "B D"]) -> Float[Array, "B H W C"]:
+        """The log-odds of each value being 1 rather than -1."""
+        return self.decoder(codes)
+
+    def decode(self, codes: Float[Array, "B D"], train: bool = False) -> Float[Array, "B H W C"]:
+        """The images that `codes` stand for."""
+        return jnp.tanh(self.logits(codes) / 2)
+
+    def __call__(self, images: Float[Array, "B H W C"]) -> tuple[Array, Array, Array]:
+        """The reconstruction from the means, the means and the log-variances."""
+        mean, log_variance = self.encode(images)
+        return self.decode(mean), mean, log_variance

@@ -1,0 +1,160 @@
+"""Convolution by minimal filtering (Lavin and Gray, 2016), for the CPU, where products set the time.
+
+A 4 x 4 tile of outputs takes 36 products in place of 144 for a 3 x 3 kernel. A 4 x 4 kernel of stride 2 is a 2 x 2
+kernel on each of four phases of the input, and takes 100 in place of 256. Images enter and leave the products through
+two linear maps that are each other's transpose, so a gradient of any order is made of the same two loops.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from favae_jax.nn.ops import fence, stored
+
+POINTS = (0, 1, -1, 2, -0.5)
+# With fewer tiles than this, transforming the kernel costs more than a larger tile saves.
+import os
+
+FEWEST_TILES = int(os.environ.get("WT", 32))
+
+
+def _evaluation(points: int, terms: int) -> Float[np.ndarray, "points terms"]:
+    """From a polynomial's coefficients to its values at `POINTS` and infinity."""
+    return np.vstack([np.vander(POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
+
+
+class _Side(NamedTuple):
+    """The Toom-Cook transform, along one axis, of a convolution's input or output."""
+
+    tile: int
+    stride: int
+    is_input: bool
+
+    @property
+    def points(self) -> int:
+        return self.tile + 3 - self.stride
+
+    @property
+    def phases(self) -> int:
+        return self.stride if self.is_input else 1
+
+    def matrix(self) -> Float[np.ndarray, "tile+2 points phases"]:
+        """What the place before a tile, each place in it and the place after it add to each point."""
+        if not self.is_input:
+            return np.pad(_evaluation(self.points, self.tile).T, ((1, 1), (0, 0)))[..., None]
+        window = np.linalg.inv(_evaluation(self.points, self.points)).round(12)
+        # With a padding of 1, the even pixels' window reaches past the tile and the odd pixels' begins before it.
+        edges = [(0, 0)] if self.stride == 1 else [(1, 0), (0, 1)]
+        return np.stack([np.pad(window, (edge, (0, 0))) for edge in edges], -1)
+
+
+def _shifted(x: Array, axis: int, by: int) -> Array:
+    """Each tile's neighbour `by` places along, or zeros."""
+    config = [(-by, by, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return lax.pad(x, jnp.zeros((), x.dtype), config) if by else x
+
+
+def _sum(terms: Iterator[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
+
+
+def _spread_axis(
+    side: _Side, x: Float[Array, "A T tile phases *rest"]
+) -> Float[Array, "points A T phases *rest"]:
+    def terms() -> Iterator[Array]:
+        for place, weights in enumerate(side.matrix().astype(x.dtype), -1):
+            if weights.any():
+                by, offset = divmod(place, side.tile)
+                yield weights.reshape(side.points, 1, 1, -1, *[1] * (x.ndim - 4)) * _shifted(
+                    x[:, :, offset], 1, by
+                )
+
+    return _sum(terms())
+
+
+def _gather_axis(
+    side: _Side, points: Float[Array, "points A T phases *rest"]
+) -> Float[Array, "A T tile phases *rest"]:
+    matrix = np.tile(side.matrix(), points.shape[3] // side.phases).astype(points.dtype)
+    by_neighbour = np.pad(matrix, ((side.tile - 1,) * 2, (0, 0), (0, 0))).reshape(
+        3, side.tile, side.points, -1
+    )
+
+    def terms() -> Iterator[Array]:
+        for by, point in np.ndindex(3, side.points):
+            if (weights := by_neighbour[by, :, point]).any():
+                values = _shifted(points[point], 1, 1 - by)[:, :, None]
+                yield weights.reshape(*weights.shape, *[1] * (points.ndim - 4)) * values
+
+    return _sum(terms())
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _spread(side: _Side, x: Float[Array, "B H W C"]) -> Float[Array, "points**2 B h w phases**2*C"]:
+    batch, height, width, channels = x.shape
+    tile, phases, points = side.tile, side.phases, side.points
+    down, across = height // (tile * phases), width // (tile * phases)
+    x = fence(_spread_axis(side, fence(x).reshape(batch, down, tile, phases, -1)))
+    x = _spread_axis(side, x.reshape(-1, across, tile, phases, channels))
+    x = fence(x.reshape(points, -1, phases, across, phases, channels).swapaxes(2, 3))
+    return x.reshape(points**2, batch, down, across, -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _gather(side: _Side, x: Float[Array, "points**2 B h w phases**2*C"]) -> Float[Array, "B H W C"]:
+    _, batch, down, across, depth = x.shape
+    tile, phases, points = side.tile, side.phases, side.points
+    channels = depth // phases**2
+    x = _gather_axis(side, fence(x).reshape(points, -1, across, phases**2, channels))
+    x = fence(x.reshape(-1, across * tile, phases, phases * channels).swapaxes(1, 2))
+    x = fence(_gather_axis(side, x.reshape(points, batch, down, phases, -1)))
+    return x.reshape(batch, down * tile * phases, across * tile * phases, channels)
+
+
+_spread.defvjp(lambda side, x: (_spread(side, x), None), lambda side, _, grad: (_gather(side, grad),))
+_gather.defvjp(lambda side, x: (_gather(side, x), None), lambda side, _, grad: (_spread(side, grad),))
+
+
+@jax.custom_vjp
+def _multiply(x: Float[Array, "P N C"], kernel: Float[Array, "P C O"]) -> Float[Array, "P N O"]:
+    return x @ kernel
+
+
+def _multiply_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    # A real transpose of the narrower operand keeps the product off XLA:CPU's slower transposed kernel.
+    if x.shape[2] <= grad.shape[2]:
+        return _multiply(grad, kernel.mT), stored(stored(x.mT) @ grad)
+    return _multiply(grad, kernel.mT), stored(stored(grad.mT) @ x).mT
+
+
+_multiply.defvjp(lambda x, kernel: (_multiply(x, kernel), (x, kernel)), _multiply_backward)
+
+
+def convolve(
+    x: Float[Array, "B H W C"], kernel: Float[Array, "K K C O"], stride: int
+) -> Float[Array, "B h w O"]:
+    """A convolution of stride 1 or 2, with padding 1 and a kernel of 2 + `stride`."""
+    batch, sizes = x.shape[0], (x.shape[1] // stride, x.shape[2] // stride)
+    tile = math.gcd(4, *sizes)
+    while tile > 1 and isinstance(batch, int) and batch * math.prod(sizes) < FEWEST_TILES * tile**2:
+        tile //= 2
+    inputs, outputs = _Side(tile, stride, True), _Side(tile, stride, False)
+    # Tap k meets phase (k - 1) mod stride.
+    taps = np.eye(2 + stride)[np.array([[0], [1], [2]] if stride == 1 else [[1, 0], [3, 2]])]
+    along = np.einsum("pt,tfk->pfk", _evaluation(inputs.points, len(taps)), taps)
+    matrix = np.einsum("pfk,qgl->qpfgkl", along, along).reshape(-1, len(kernel) ** 2).astype(kernel.dtype)
+    kernel = (matrix @ fence(kernel).reshape(len(kernel) ** 2, -1)).reshape(
+        inputs.points**2, -1, kernel.shape[3]
+    )
+    points = _spread(inputs, x)
+    products = _multiply(points.reshape(len(points), -1, points.shape[-1]), kernel)
+    return _gather(outputs, products.reshape(*points.shape[:-1], -1))

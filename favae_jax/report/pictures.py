@@ -1,0 +1,76 @@
+"""Figures of examples that are best seen as pictures: images, clips, and sequences of many channels."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Shaped, UInt8
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from PIL import Image
+
+# From this many channels on, a sequence is drawn as a spectrogram.
+FEWEST_CHANNELS = 32
+LARGEST_SIDE = 128
+CELL_INCHES = 0.8
+Pictures = UInt8[np.ndarray, "rows columns time H W 3"]
+
+
+def suits(shape: tuple[int, ...]) -> bool:
+    """Whether examples of this shape are drawn as pictures."""
+    return len(shape) > 2 or shape[1] >= FEWEST_CHANNELS
+
+
+def as_pictures(examples: Shaped[np.ndarray, "rows columns *shape"]) -> Pictures:
+    """RGB pictures, each with a time axis that only a clip makes use of."""
+    if examples.ndim == 4:
+        steps = np.linspace(0, examples.shape[2] - 1, round(1.5 * examples.shape[3])).round().astype(int)
+        levels = (examples[:, :, steps] - examples.min()) / (np.ptp(examples) or 1)
+        examples = colormaps["magma"](levels.swapaxes(2, 3)[:, :, ::-1], bytes=True)[..., :3]
+    clips = examples if examples.ndim == 6 else examples[:, :, None]
+    return np.broadcast_to(clips, (*clips.shape[:-1], 3))
+
+
+def middle(pictures: Pictures) -> UInt8[np.ndarray, "rows columns H W 3"]:
+    """The middle frame of each."""
+    return pictures[:, :, pictures.shape[2] // 2]
+
+
+def _gap(cells: np.ndarray) -> int:
+    return max(cells.shape[2] // 32, 1)
+
+
+def mosaic(cells: UInt8[np.ndarray, "rows columns H W 3"]) -> UInt8[np.ndarray, "height width 3"]:
+    """The cells as one image, with white between them."""
+    gap = _gap(cells)
+    cells = np.pad(cells, ((0, 0), (0, 0), (0, gap), (0, gap), (0, 0)), constant_values=255)
+    return cells.swapaxes(1, 2).reshape(len(cells) * cells.shape[2], -1, 3)
+
+
+def draw_grid(
+    cells: UInt8[np.ndarray, "rows columns H W 3"],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    title: str = "",
+) -> Figure:
+    """The cells with a name for each row and column."""
+    height, width = cells.shape[2] + _gap(cells), cells.shape[3] + _gap(cells)
+    inches = max(CELL_INCHES, min(height, 2 * LARGEST_SIDE) / 120)
+    size = inches * len(columns) * width / height + 0.3 + 0.07 * max(map(len, rows)), inches * len(rows) + 0.6
+    figure = Figure(figsize=size, layout="constrained")
+    ax = figure.subplots()
+    ax.imshow(mosaic(cells), interpolation="none")
+    ax.set_yticks(height * (np.arange(len(rows)) + 0.5), rows, fontsize=8)
+    ax.set_xticks(width * (np.arange(len(columns)) + 0.5), columns, fontsize=8)
+    ax.tick_params(length=0, labeltop=True, labelbottom=False)
+    ax.spines[:].set_visible(False)
+    ax.set_title(title, fontsize=9)
+    return figure
+
+
+def encoded(image: UInt8[np.ndarray, "H W C"], suffix: str = ".png") -> bytes:
+    """An image as the contents of a file."""
+    buffer = io.BytesIO()
+    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+    picture.save(buffer, Image.registered_extensions()[suffix], quality=95)
+    return buffer.getvalue()
