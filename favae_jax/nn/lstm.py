@@ -1,0 +1,114 @@
+"""The LSTM recurrence and its gradient, for sequences in the layout (channel, time, batch).
+
+Within the loop the batch comes first, which keeps the products fast at any batch size.
+A step is one matrix product and a few vectorised loops. All four gates come from one tanh, because
+sigmoid(a) = (1 + tanh(a / 2)) / 2. Whatever does not depend on the previous step is done outside the loop.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from favae_jax.nn.ops import NARROW, fence
+
+
+def delayed(x: Float[Array, "C T B"]) -> Float[Array, "C T B"]:
+    """Each step's predecessor; zeros at the first."""
+    return jnp.concatenate([jnp.zeros_like(x[:, :1]), fence(x[:, :-1])], axis=1)
+
+
+def _sigmoid(half_tanh: Array) -> Array:
+    return 0.5 * half_tanh + 0.5
+
+
+def _rotated(x: Float[Array, "A B C"], first: int) -> Array:
+    """`x` with its `first` leading axes moved to the end, moved in memory once."""
+    moved = jnp.moveaxis(x, range(first), range(-first, 0))
+    return fence(moved.reshape(-1, moved.shape[2])).reshape(moved.shape)
+
+
+def _forward(kernel: Array, x: Array, offset: Array, every: bool) -> tuple[Array, tuple]:
+    size, width = kernel.shape[1] // 4, len(x)
+    recurrent, projection = kernel[:size], kernel[size:]
+    # Projecting a few channels within the gates' loop costs less than storing the projection and reading it back.
+    narrow = width == 0 or (width <= NARROW and jax.default_backend() == "cpu")
+
+    def step(carry: tuple[Array, Array], given: Array) -> tuple[tuple[Array, Array], tuple]:
+        hidden, cell = carry
+        drive = [given[j, :, None] * projection[j] for j in range(width)] if narrow else [given]
+        gates = fence(jnp.tanh(sum(drive, fence(hidden @ recurrent) + offset)))
+        write, keep, new, read = jnp.split(gates, 4, axis=1)
+        next_cell = fence(_sigmoid(keep) * cell + _sigmoid(write) * new)
+        squashed = fence(jnp.tanh(next_cell))
+        next_hidden = fence(_sigmoid(read) * squashed)
+        return (next_hidden, next_cell), (gates, cell, squashed, hidden)
+
+    zeros = jnp.zeros((x.shape[2], size), x.dtype)
+    given = fence(x.swapaxes(0, 1)) if narrow else _rotated(x, 1) @ projection
+    (last, _), (*saved, hiddens) = lax.scan(step, (zeros, zeros), given, unroll=2)
+    # One product with these gives the gradients of all the weights, and through the ones that of a plain bias.
+    inputs = fence(jnp.concatenate([_rotated(hiddens, 2), x, jnp.ones_like(x, shape=(1, *x.shape[1:]))]))
+    outputs = jnp.concatenate([fence(inputs[:size, 1:]), last.T[:, None]], axis=1) if every else last.T
+    return outputs, (kernel, offset, inputs, *saved)
+
+
+def _backward(every: bool, saved: tuple, grad: Array) -> tuple[Array, Array, Array]:
+    kernel, offset, inputs, gates, cells, squashed_cells = saved
+    size = cells.shape[2]
+    recurrent = fence(kernel[:size].T)
+
+    def step(carry: tuple, given: tuple) -> tuple[tuple, None]:
+        (to_hidden, to_cell, total, buffer), (t, cell, squashed, to_output) = carry, given
+        write, keep, new, read = jnp.split(fence(buffer[t]), 4, axis=1)
+        to_hidden = to_hidden + to_output if every else to_hidden
+        to_cell = fence(to_cell + to_hidden * _sigmoid(read) * (1 - squashed**2))
+        parts = [
+            fence(to_cell * new * 0.5 * (1 - write**2)),
+            fence(to_cell * cell * 0.5 * (1 - keep**2)),
+            fence(to_cell * _sigmoid(write) * (1 - new**2)),
+            fence(to_hidden * squashed * 0.5 * (1 - read**2)),
+        ]
+        to_gates = fence(jnp.concatenate(parts, axis=1))
+        # Each step's gradient overwrites its gates, which are in the cache and no longer needed.
+        buffer = lax.dynamic_update_index_in_dim(buffer, to_gates, t, 0)
+        return (fence(to_gates @ recurrent), to_cell * _sigmoid(keep), total + to_gates, buffer), None
+
+    zeros = jnp.zeros_like(cells[0])
+    start = zeros if every else grad.T, zeros, jnp.zeros_like(gates[0]), gates
+    given = (
+        jnp.arange(len(gates), dtype=jnp.uint32),
+        cells,
+        squashed_cells,
+        _rotated(grad, 1) if every else None,
+    )
+    (*_, total, to_gates), _ = lax.scan(step, start, given, reverse=True, unroll=2)
+    to_kernel = jnp.tensordot(inputs, to_gates, 2)
+    to_x = _rotated(fence(to_gates @ fence(kernel[size:].T)), 2)
+    return to_kernel[:-1], to_x, to_kernel[-1] if offset.ndim == 1 else total
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _lstm(kernel: Array, x: Array, offset: Array, every: bool) -> Array:
+    return _forward(kernel, x, offset, every)[0]
+
+
+_lstm.defvjp(_forward, _backward)
+
+
+def lstm(
+    kernel: Float[Array, "H+C 4*H"],
+    x: Float[Array, "C T B"],
+    offset: Float[Array, "*B 4*H"],
+    every: bool = True,
+) -> Float[Array, "H *T B"]:
+    """The hidden state after every step, or only the last, from a state of zeros.
+
+    The gates are `[hidden, x_t] @ kernel + offset`, in PyTorch's order: input, forget, cell, output. `offset` is
+    the bias, plus the projection of any input that is constant over time; C may be 0.
+    """
+    halves = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), kernel.shape[1] // 4)
+    return _lstm(fence(kernel * halves), fence(x), fence(offset * halves), every)
