@@ -113,7 +113,7 @@ def _read(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
             with safe_open(path, "numpy") as tensors:
                 return {name: tensors.get_tensor(name) for name in set(tensors.keys()).intersection(names)}
         if suffix == ".npz":
-            with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 return {name: arrays[name] for name in names if name in arrays}
     except (SafetensorError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"not a complete {suffix} file of numbers ({error})") from error
