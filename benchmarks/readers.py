@@ -139,9 +139,9 @@ def peak_megabytes() -> float:
 def measure(tiny: Input, full: Input) -> tuple[float, float]:
     consume(*tiny)
     Path("/proc/self/clear_refs").write_text("5")  # restarts the peak from the present size
-    before, start = peak_megabytes(), time.perf_counter()
+    before, start = peak_megabytes(), time.process_time()
     consume(*full)
-    return time.perf_counter() - start, peak_megabytes() - before
+    return time.process_time() - start, peak_megabytes() - before
 
 
 def main() -> None:
@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
-    print("| Reader | Rows | MB on disk | Seconds (range) | Peak MB |\n|---|---|---|---|---|")
+    print("| Reader | Rows | MB on disk | CPU seconds (range) | Peak MB |\n|---|---|---|---|---|")
     for make, rows in CASES.items():
         for count in (rows, 10 * rows) if make.__name__ in (arguments.names or [make.__name__]) else ():
             with tempfile.TemporaryDirectory() as tiny, tempfile.TemporaryDirectory() as full:

@@ -30,7 +30,7 @@ def read_numpy(path: epath.Path, options: ReadOptions) -> Dataset:
     local = os.path.isfile(path)
     try:
         source = os.fspath(path) if local else io.BytesIO(read_whole(path, MOST_ARRAY_BYTES))
-        stored = np.load(source, "r" if local else None, allow_pickle=False)  # type: ignore[arg-type]
+        stored = np.load(source, "r" if local else None, allow_pickle=False)
     except ValueError as error:
         if "object" in str(error).lower():
             raise UsageError("it holds Python objects, and pickles are never loaded") from None

@@ -152,7 +152,7 @@ def _sequences(
             factors[key] = value
         elif not is_factor and not options.channels:
             channels.append(key)
-        elif key.casefold() in wanted or not (options.channels or options.factors is not None):
+        elif key.casefold() in wanted or not options.channels:
             if not options.window:
                 row = differs.argmax()
                 raise UsageError(
@@ -164,8 +164,8 @@ def _sequences(
     if not channels:
         raise UsageError("no column holds numbers that change within a sequence")
     for key in channels:
-        if columns[key].dtype.kind not in "biuf":
-            raise UsageError(f"column {key!r} cannot be a channel: it holds {columns[key][0]!r}")
+        if columns[key].dtype.kind not in "biuf" or np.isnan(columns[key]).all():
+            raise UsageError(f"column {key!r} holds no numbers; name the channels with data.channels")
     values = np.stack([columns.pop(key) for key in channels], 1)
     data = from_steps(values, lengths, factors, stepwise, options)
     data.channel_names = tuple(channels)

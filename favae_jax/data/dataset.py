@@ -177,8 +177,10 @@ class Dataset:
         groups = {} if self.groups is None else {"groups": self.groups}
         for name, part in (self.arrays() | groups).items():
             digest.update(f"{name} {part.dtype.str} {part.shape}".encode())
-            lazy = isinstance(part, LazyPixels)
-            digest.update(part.identity.encode() if lazy else np.ascontiguousarray(part).view(np.uint8).data)
+            if isinstance(part, LazyPixels):
+                digest.update(part.identity.encode())
+            else:
+                digest.update(np.ascontiguousarray(part).view(np.uint8).data)
         return digest.hexdigest()
 
     def fitted(self, length: int, pad: bool) -> "Dataset":

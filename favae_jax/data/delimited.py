@@ -16,6 +16,9 @@ from favae_jax.errors import UsageError
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _COMMA_NUMBER = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_THOUSANDS_POINT = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
+#: How spreadsheets dress numbers: grouped thousands, and other signs for minus.
+_DRESSED = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?|\u2212[\d.,]+|\([\d.,]+\)|[\d.,]+-")
 _ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
 _SAMPLE_BYTES, _SAMPLE_ROWS = 2**20, 1000
 
@@ -172,6 +175,11 @@ def _with_decimal_points(columns: list[Any]) -> list[Any]:
             changed[k] = pc.if_else(has_comma, pc.replace_substring(column, ",", "."), column)
     if doubtful and not certain:
         raise UsageError(f"the comma in {doubtful!r} could mark decimals or thousands; write plain numbers")
+    for column in columns if certain else ():
+        if len(found := column.filter(pc.match_substring_regex(column, _THOUSANDS_POINT))):
+            raise UsageError(
+                f"beside decimal commas, the point in '{found[0]}' could mark thousands; remove it"
+            )
     return changed
 
 
@@ -217,6 +225,8 @@ def _parse(cells: Any, lines: np.ndarray, name: str, gaps: bool) -> np.ndarray:
     words = [
         text for text in texts if not _is_number(text) and text and not (gaps and text.lower() in MISSING)
     ]
+    if words and all(map(_DRESSED.fullmatch, words)):
+        raise UsageError(f"line {line(words[0])} has {words[0]!r} in {name}; write plain numbers")
     if words and 2 * sum(count for text, count in counts.items() if _is_number(text)) > len(cells):
         raise UsageError(f"line {line(words[0])} has {words[0]!r} in {name}, which otherwise holds numbers")
     if "" in counts and (words or not gaps):

@@ -97,4 +97,4 @@ def _pixels(image: "Image.Image", grey: bool) -> UInt8[np.ndarray, "H W C"]:
         return to_uint8(np.asarray(image)[..., None] / (1 if image.mode == "F" else 65535), 1)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.atleast_3d(image.convert("L" if grey else "RGB"))
+    return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
