@@ -17,11 +17,25 @@ import numpy as np
 
 import favae_jax as fv
 
-WORDS = "train wavy-100 grid.seed=[0,1,2] train.wave_size=2 train.steps=1500 train.checkpoint_every=25"
+GRID = "grid.seed=[0,1,2] train.wave_size=2 train.checkpoint_every=25"
+# All but the GAN's first 10 steps are one fade-in.
+RUNS = {
+    "favae": "wavy-100 train.steps=1500",
+    "stylegan": "small-info-stylegan train.steps=400 method.phase_steps=[10,390]",
+}
 
 
-def start(out: Path) -> subprocess.Popen:
-    command = [sys.executable, "-m", "favae_jax", *WORDS.split(), "--out", str(out)]
+def start(run: str, out: Path) -> subprocess.Popen:
+    command = [
+        sys.executable,
+        "-m",
+        "favae_jax",
+        "train",
+        *RUNS[run].split(),
+        *GRID.split(),
+        "--out",
+        str(out),
+    ]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
@@ -36,15 +50,16 @@ def saving(out: Path) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", nargs="?", choices=RUNS, default="favae")
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     moments, during_saves = random.Random(arguments.seed), 0
     with tempfile.TemporaryDirectory() as scratch:
         calm, killed = Path(scratch, "calm"), Path(scratch, "killed")
-        assert start(calm).wait() == 0
+        assert start(arguments.run, calm).wait() == 0
         for kill in range(arguments.kills):
-            process, before = start(killed), saves(killed)
+            process, before = start(arguments.run, killed), saves(killed)
             while process.poll() is None and saves(killed) == before:
                 time.sleep(0.01)
             time.sleep(moments.uniform(0, 0.5))
@@ -55,7 +70,7 @@ def main() -> None:
             process.kill()
             process.wait()
             during_saves += saving(killed)
-        assert start(killed).wait() == 0
+        assert start(arguments.run, killed).wait() == 0
 
         for member in range(3):
             states = [fv.load(out).member(member).state for out in (calm, killed)]

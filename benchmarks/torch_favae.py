@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-LATENTS = (8, 4, 2)
+from favae_jax.data.reaching import wavy
+
+LATENTS, BATCH = (8, 4, 2), 128
 
 
 def _activation(channels: int) -> list[nn.Module]:
@@ -77,16 +79,10 @@ class TorchFAVAE(nn.Module):
         put(self.output.bias, params["output"]["mix_bias"])
 
 
-def make_step(
-    data: np.ndarray, device: str, *, compiled: bool = False, graphed: bool = False, ensemble: int = 0
-) -> Callable[[], None]:
-    """One training step on batches of 128 from `data` (N, T, 2), with fused Adam.
-
-    `compiled` uses torch.compile, `graphed` replays the whole step as a CUDA graph, and `ensemble` trains
-    that many models at once with torch.func.vmap.
-    """
-    x = torch.tensor(data, device=device).transpose(1, 2).contiguous()
-    models = [TorchFAVAE(data.shape[1]).to(device) for _ in range(max(ensemble, 1))]
+def make_step(length: int, device: str, *, compiled: bool = False, ensemble: int = 0) -> Callable[[], None]:
+    """One training step with fused Adam. `ensemble` trains that many models at once with torch.func.vmap."""
+    x = torch.tensor(np.float32(wavy(length).x), device=device).transpose(1, 2).contiguous()
+    models = [TorchFAVAE(length).to(device) for _ in range(max(ensemble, 1))]
     beta, capacity = torch.tensor(0.1, device=device), torch.tensor([5.0, 1.0, 4.0], device=device)
     members = (ensemble,) if ensemble else ()
     if ensemble:
@@ -106,25 +102,54 @@ def make_step(
             return models[0](batch, noise, beta, capacity)
 
     objective = torch.compile(loss) if compiled else loss
-    optimiser = torch.optim.Adam(weights, 1e-3, fused=True, capturable=graphed)
+    optimiser = torch.optim.Adam(weights, 1e-3, fused=True, capturable=device == "cuda")
 
     def step() -> None:
         optimiser.zero_grad()
-        rows = torch.randint(len(x), (*members, 128), device=device)
-        objective(x[rows], torch.randn(*members, 128, sum(LATENTS), device=device)).backward()
+        rows = torch.randint(len(x), (*members, BATCH), device=device)
+        objective(x[rows], torch.randn(*members, BATCH, sum(LATENTS), device=device)).backward()
         optimiser.step()
 
-    if not graphed:
-        return step
-    # Capture needs the optimiser's state and the autotuned kernels to exist, made on a side stream.
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            step()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    graph.step = step  # the graph reads and writes tensors that only this closure keeps alive
-    return graph.replay
+    return step
+
+
+def both_losses(length: int) -> tuple[float, float]:
+    """Our loss and the peer's, for the same weights, batch and noise."""
+    import jax
+
+    from favae_jax.methods import FAVAE, Batch, Clock, Encoding, Spec
+
+    spec, key, random = (
+        Spec((length, 2), 2 * length, bounded=True),
+        jax.random.key(0),
+        np.random.default_rng(0),
+    )
+    method = FAVAE(beta=0.5, capacity=(5.0, 1.0, 4.0), capacity_steps=0).resolve(spec, 1)
+    state = jax.eval_shape(lambda: method.init(key, spec))
+    state = jax.tree.map(lambda leaf: random.normal(0, 0.1, leaf.shape).astype(leaf.dtype), state)
+    state = state.replace(capacity=np.float32(method.capacity))
+    x = np.float32(wavy(length).x[random.integers(320, size=BATCH)])
+    with jax.default_matmul_precision("highest"):
+        ours, _ = jax.jit(method.loss)(state, Batch(x), key, Clock(0))
+
+    peer = TorchFAVAE(length)
+    peer.load_flax(state.params)
+    noise = torch.tensor(np.array(Encoding(*np.zeros((2, BATCH, 14), np.float32)).sample(key)))
+    return float(ours), peer(
+        torch.tensor(x).transpose(1, 2), noise, 0.5, torch.tensor(method.capacity)
+    ).item()
+
+
+def step_cost(length: int) -> tuple[float, float]:
+    """The least arithmetic and memory traffic of a member-step, in FLOP and bytes.
+
+    A product costs 2 FLOP per multiplication, and again for each of its two gradients. Each layer's output and
+    its gradient are written once and read once; Adam reads four numbers per weight and writes three.
+    """
+    widths, lengths = [2 * 2**i for i in range(7)], [-(-length // 2**i) for i in range(7)]
+    kernels = [3 * widths[i] * widths[i + 1] for i in range(6)]
+    dense = sum(3 * size * widths[i] * lengths[i] for size, i in ((8, 2), (4, 4), (2, 6)))
+    products = 2 * sum(kernel * steps for kernel, steps in zip(kernels, lengths[1:], strict=True)) + dense
+    sizes = [width * steps for width, steps in zip(widths, lengths, strict=True)]
+    outputs = sum(sizes[1:]) + sum(sizes[:-1]) + sum(sizes[2::2])
+    return 6 * BATCH * products, 4 * (4 * BATCH * outputs + 7 * (2 * sum(kernels) + dense))

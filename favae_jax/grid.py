@@ -11,11 +11,10 @@ from typing import Any
 import pydantic_core
 
 from favae_jax.config import Config, DataConfig, Flat
-from favae_jax.data.dataset import Dataset
 from favae_jax.data.reaching import GENERATORS
-from favae_jax.data.sources import read
+from favae_jax.data.sources import given, read
 from favae_jax.data.split import MOST_SCORED, Split, split
-from favae_jax.data.targets import Targets
+from favae_jax.data.targets import labels_of
 from favae_jax.errors import UsageError
 from favae_jax.methods.base import Method, Spec
 
@@ -87,8 +86,8 @@ def _draw(config: Config, index: int) -> Flat:
     return values
 
 
-def build_grid(config: Config, data: Dataset | None = None) -> Grid:
-    """Check every member and load its data; `data` stands in for `data.source`."""
+def build_grid(config: Config, data: Any = None) -> Grid:
+    """Check every member and load its data; `data`, a `Dataset` or an array, stands in for `data.source`."""
     grid = Grid(config, [], {}, {})
     loaded: dict[DataConfig, Flat] = {}
     seen: set[str] = set()
@@ -101,8 +100,8 @@ def build_grid(config: Config, data: Dataset | None = None) -> Grid:
         own = config.with_values(swept)
         if own.data not in loaded:
             loaded[own.data] = _load(grid, own.data, data)
-        given = own.build_method()
-        method = given.resolve(grid.specs[data_name(loaded[own.data])], own.train.steps)
+        unresolved = own.build_method()
+        method = unresolved.resolve(grid.specs[data_name(loaded[own.data])], own.train.steps)
         if any(
             (stage.batch_size or own.train.batch_size) % config.train.data_parallel
             for stage in method.stages()
@@ -113,7 +112,7 @@ def build_grid(config: Config, data: Dataset | None = None) -> Grid:
         if (name := fingerprint(settings)) in seen:
             raise UsageError(f"the grid holds the same member twice: {swept}")
         seen.add(name)
-        checked = _fields(own, given) | {f"data.{key}": value for key, value in own.data} | run
+        checked = _fields(own, unresolved) | {f"data.{key}": value for key, value in own.data} | run
         grid.members.append(Member(settings, {key: checked.get(key) for key in keys}, method))
     return grid
 
@@ -123,13 +122,15 @@ def _fields(config: Config, method: Method) -> Flat:
     return pydantic_core.to_jsonable_python({"method.name": config.method.get("name", "favae"), **fields})
 
 
-def _load(grid: Grid, config: DataConfig, data: Dataset | None) -> Flat:
+def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
     """Add the data to the grid, and return the settings that identify it."""
     generated = data is None and config.source in GENERATORS
     if data is None:
         if not config.source:
             raise UsageError("no data: set data.source to a file or folder, or pass data= in Python")
         data = read(config.source, config)
+    else:
+        data = given(data, config)
     holdout = min(HOLDOUT, MOST_SCORED / len(data)) if data.pixels else 0.0 if generated else HOLDOUT
     holdout = holdout if config.holdout == "auto" else config.holdout
     standardise = not data.pixels and (not generated if config.standardise == "auto" else config.standardise)
@@ -139,14 +140,9 @@ def _load(grid: Grid, config: DataConfig, data: Dataset | None) -> Flat:
         digest = fingerprint([digest, config.holdout_by])
     settings = dict(zip(DATA_KEYS, (digest, holdout, standardise), strict=True))
     rows = grid.splits[data_name(settings)] = split(data, holdout, standardise, config.holdout_by)
-    bounded, factors = data.pixels or (generated and not standardise), Targets.fit(rows.train)
+    bounded, (labels, names) = data.pixels or (generated and not standardise), labels_of(rows.train)
+    sizes = tuple((labels.max(0) + 1).tolist())
     grid.specs[data_name(settings)] = Spec(
-        data.x.shape[1:],
-        rows.variance,
-        bounded,
-        data.lengths is not None,
-        len(rows.train),
-        factors.names,
-        factors.sizes,
+        data.x.shape[1:], rows.variance, bounded, data.lengths is not None, len(rows.train), names, sizes
     )
     return settings

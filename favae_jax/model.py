@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import numbers
 import warnings
@@ -206,31 +207,42 @@ class Model:
         )
         return codes, self.decode(codes, context)
 
-    def edit(self, x: Any, changes: Mapping[str, float]) -> Shaped[np.ndarray, "N *shape"]:
-        """`x` encoded and decoded again, with some latents set. They are named "z0", "z1", ... or by their factor."""
-        places = {f"z{j}": j for j in range(self.latents)}
-        places |= {name: j for j, name in enumerate(self.factors) if self.method.supervised}
-        low, high = self.method.traversal_range
-        for name, value in changes.items():
-            if name not in places:
-                raise unknown("latent", name, places)
-            if not isinstance(value, numbers.Real) or not math.isfinite(value):
-                raise UsageError(f"{name} must be a number, usually from {low:g} to {high:g}; got {value!r}")
-            if self.method.supervised and not low <= value <= high:
-                raise UsageError(
-                    f"{name} runs from {low:g} at its first class to {high:g} at its last; got {value}"
-                )
-        codes, _, context = self.posterior(x)
-        codes = np.array(codes)
-        codes[:, [places[name] for name in changes]] = list(changes.values())
+    def edit(self, x: Any, changes: Mapping[str, float | str]) -> Shaped[np.ndarray, "N *shape"]:
+        """`x` encoded and decoded again, with some latents set.
+
+        They are named "z0", "z1", ... or, if supervised, by their factor. A factor takes a number from 0 at its first
+        class to 1 at its last, or the text of a class.
+        """
+        settings = dict(itertools.starmap(self._setting, changes.items()))
+        mean, _, context = self.posterior(x)
+        codes = np.array(mean)
+        codes[:, list(settings)] = list(settings.values())
         return self.decode(codes, context)
+
+    def _setting(self, name: str, value: Any) -> tuple[int, float]:
+        named = self.factors if self.method.supervised else ()
+        places = {name: j for j, name in enumerate(named)}
+        places = {f"z{j}": j for j in range(self.latents)} | places
+        if name not in places:
+            raise unknown("latent", name, places)
+        if isinstance(value, str) and name in named and name in self.data.targets.texts:
+            if value not in self.data.targets.texts[name]:
+                raise unknown(f"class of {name}", value, self.data.targets.texts[name])
+            value = float(self.data.targets.scaled(name, value))
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise UsageError(f"{name} must be a number, not {value!r}")
+        if named and not 0 <= float(value) <= 1:
+            raise UsageError(
+                f"{name} runs from 0 at its first class to 1 at its last, so it cannot be {value}"
+            )
+        return places[name], float(value)
 
     def traversal(self, steps: int = 9, example: int | Dataset | None = None) -> Traversal:
         """Traverse every latent from an example: a row number of `sample`, or the first row of a dataset.
 
         By default it is the row of `sample` nearest to the mean code.
         """
-        if isinstance(example, int) and not 0 <= example < len(self.sample):
+        if example is not None and not isinstance(example, Dataset) and not 0 <= example < len(self.sample):
             raise UsageError(f"there is no example {example}; the run keeps {len(self.sample)}")
         encoding = self.posterior(self.sample.rows(slice(TYPICAL_IMAGES if self.sample.pixels else None)))
         mean = np.asarray(encoding.mean)

@@ -11,7 +11,6 @@ import jax
 import yaml
 
 from favae_jax.config import dump_config, load_config
-from favae_jax.data.dataset import Dataset
 from favae_jax.engine import hosts
 from favae_jax.engine.groups import Group, form_groups
 from favae_jax.engine.loop import Trainer, plan_waves, steps_left
@@ -30,9 +29,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 def _grid(config: Source, data: Any, overrides: Mapping[str, Any] | None) -> Grid:
     if isinstance(data, str | os.PathLike):
         data, overrides = None, {**(overrides or {}), "data.source": data}
-    grid = build_grid(
-        load_config(config, overrides), data if data is None or isinstance(data, Dataset) else Dataset(data)
-    )
+    grid = build_grid(load_config(config, overrides), data)
     hosts.configure()
     return grid
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
+QUICK = {"xla_backend_optimization_level": 0}
 
 # Two devices, so that sharding is real, and one throw-away compilation cache for the tests and their subprocesses.
 CACHE = tempfile.TemporaryDirectory()
@@ -76,6 +77,18 @@ def spawn():
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="module")
+def quick_images():
+    """An accelerator's convolutions and unoptimised code: tiny image models then compile several times faster.
+
+    tests/nn/test_conv.py holds the CPU's own forms to the same answers.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("favae_jax.nn.conv.on_cpu", lambda: False)
+        patch.setattr("favae_jax.engine.program.compiler_options", lambda _: QUICK)
+        yield
 
 
 @pytest.fixture

@@ -144,7 +144,7 @@ def test_a_mistake_exits_with_2_before_compiling_and_writes_nothing(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("favae_jax.engine.groups.compile_program", None)
-    np.save("nan.npy", [[1.0, 2.0], [np.nan, 3.0]])
+    np.save("nan.npy", [[1.0, 2.0], [np.inf, 3.0]])
     (tmp_path / "cut.npy").write_bytes((tmp_path / "nan.npy").read_bytes()[:-5])
     code, out, errors = favae(*words.split())
     assert (code, out) == (2, "") and message in errors

@@ -114,7 +114,7 @@ class Dataset:
         x = self.x.subset(index) if isinstance(self.x, LazyPixels) else self.x[index]
         if not len(x):
             raise UsageError("no rows were selected")
-        return self._with(
+        return self.replaced(
             x=x,
             factors=None if self.factors is None else self.factors[index],
             lengths=None if self.lengths is None else checked_lengths(self.lengths[index], x.shape),
@@ -133,7 +133,7 @@ class Dataset:
         kept = list(dict.fromkeys(columns[name if name in columns else name.casefold()] for name in names))
         table = self.factors[:, kept] if self.factors is not None and kept else None
         factors, labels, _ = _checked_factors(table, [self.factor_names[k] for k in kept], len(self))
-        return self._with(factors=factors, factor_names=labels)
+        return self.replaced(factors=factors, factor_names=labels)
 
     def resized(self, height: int, width: int, channels: int) -> "Dataset":
         """The same images or clips, cropped at the centre, resampled by area, and made grey (1) or RGB (3)."""
@@ -143,10 +143,10 @@ class Dataset:
         if x.shape[-3:] == size:
             return self
         if isinstance(x, LazyPixels):
-            return self._with(
+            return self.replaced(
                 x=LazyPixels(lambda rows: resize(x[rows], *size), (*x.shape[:-3], *size), x.identity)
             )
-        return self._with(x=resize(x, *size))
+        return self.replaced(x=resize(x, *size))
 
     def frames(self) -> "Dataset":
         """Each frame of each clip as an image, with its place as the factor `frame`. A clip's frames form a group."""
@@ -158,14 +158,14 @@ class Dataset:
             return x[needed][place, frame[rows]]
 
         shape = (count * steps, *x.shape[2:])
-        return self._with(
+        return self.replaced(
             x=LazyPixels(read, shape, x.identity) if isinstance(x, LazyPixels) else x.reshape(shape),
             factors=frame[:, None] if self.factors is None else np.column_stack([self.factors[clip], frame]),
             factor_names=(*self.factor_names, "frame"),
             groups=clip if self.groups is None else self.groups[clip],
         )
 
-    def _with(self, **parts: Any) -> "Dataset":
+    def replaced(self, **parts: Any) -> "Dataset":
         """A copy with parts that need no checking; a check could take a few dark images for binary ones."""
         changed = copy.copy(self)
         vars(changed).update(parts)

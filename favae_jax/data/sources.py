@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from etils import epath
 
@@ -43,13 +44,26 @@ def read(source: str | os.PathLike[str], options: ReadOptions | None = None) -> 
     source, options = os.fspath(source), options or ReadOptions()
     with blaming(f"cannot read {source}"):
         data = _read(source, options)
-        if options.frames and data.x.ndim == 5:
-            data = data.frames()
-        if options.resolution and data.pixels:
-            data = data.resized(options.resolution, options.resolution, data.x.shape[-1])
         if options.window and (data.pixels or source in GENERATORS):
             _ignore(source, options, "window")
-        return data if options.factors is None else data.keeping(options.factors)
+        return _shaped(data, options)
+
+
+def given(data: Any, options: ReadOptions) -> Dataset:
+    """A `Dataset` or an array from Python, with the options that apply to it."""
+    if not isinstance(data, Dataset):
+        grey = options.resolution and getattr(data, "ndim", None) == 3
+        data = Dataset(data[..., None] if grey else data)
+    _ignore("data from Python", options, "window", "labels", "pattern")
+    return _shaped(data, options)
+
+
+def _shaped(data: Dataset, options: ReadOptions) -> Dataset:
+    if options.frames and data.x.ndim == 5:
+        data = data.frames()
+    if options.resolution and data.pixels:
+        data = data.resized(options.resolution, options.resolution, data.x.shape[-1])
+    return data if options.factors is None else data.keeping(options.factors)
 
 
 def _read(source: str, options: ReadOptions) -> Dataset:

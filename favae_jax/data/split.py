@@ -47,7 +47,7 @@ class Split:
 
 def loaded(data: Dataset) -> Dataset:
     """The same dataset, with any images read into memory."""
-    return data._with(x=np.asarray(data.x))
+    return data.replaced(x=np.asarray(data.x))
 
 
 def _measured(data: Dataset) -> Dataset:
@@ -65,7 +65,7 @@ def most_scored(data: Dataset) -> int:
 
 
 def shuffled(count: int) -> Int[np.ndarray, " count"]:
-    """A fixed order. NumPy promises that this generator's stream never changes, and a resumed run needs the same rows."""
+    """A fixed order: a resumed run needs the same rows, and NumPy promises that this stream never changes."""
     return np.random.RandomState(0).permutation(count)
 
 
@@ -91,7 +91,7 @@ def split(data: Dataset, holdout: float, standardise: bool, by: str | None = Non
     if len(data) - held_out < 2:
         raise UsageError(f"training needs at least 2 examples, but has {len(data) - held_out}")
     if data.pixels and not isinstance(data.x, LazyPixels):  # shuffling would copy them all
-        data = data._with(x=LazyPixels(data.x.__getitem__, data.x.shape, ""))
+        data = data.replaced(x=LazyPixels(data.x.__getitem__, data.x.shape, ""))
     train, channels = data.rows(order[held_out:]), data.x.shape[-1]
     fitted = Scaling.fit(_measured(train))
     if not any(fitted.scale):

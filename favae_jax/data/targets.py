@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -27,35 +27,42 @@ def labels_of(data: Dataset) -> tuple[Int[np.ndarray, "N K"], tuple[str, ...]]:
 
 @dataclasses.dataclass(frozen=True)
 class Targets:
-    """The factors that vary in the training rows, and the mean value of each of their classes there."""
+    """The factors that vary in the training rows.
 
-    names: tuple[str, ...] = ()
-    values: tuple[tuple[float, ...], ...] = ()
+    Attributes:
+        values: For each, the mean value of each of its classes.
+        texts: For each that was given as text, the text of value 0, 1, ...
+    """
+
+    values: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
+    texts: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def fit(cls, train: Dataset) -> Self:
         """From the training rows."""
         labels, names = labels_of(train)
-        means = (
-            np.bincount(classes, _column(train, name)) / np.bincount(classes)
+        values = {
+            name: tuple((np.bincount(classes, _column(train, name)) / np.bincount(classes)).tolist())
             for classes, name in zip(labels.T, names, strict=True)
-        )
-        return cls(names, tuple(tuple(mean.tolist()) for mean in means))
+        }
+        return cls(values, {name: train.classes[name] for name in names if name in train.classes})
 
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        """Each factor's number of classes."""
-        return tuple(map(len, self.values))
+    def scaled(self, name: str, values: Any) -> Float[np.ndarray, "..."]:
+        """A factor's values or texts, from 0 at its first class to 1 at its last. An unknown text is NaN."""
+        if np.asarray(values).dtype.kind == "U":
+            numbers = {text: number for number, text in enumerate(self.texts.get(name, ()))}
+            values = np.vectorize(lambda text: numbers.get(text, np.nan), [float])(values)
+        return np.interp(values, self.values[name], np.linspace(0, 1, len(self.values[name])))
 
     def of(self, data: Dataset, names: Sequence[str]) -> Float[np.ndarray, "N K"] | None:
-        """Those factors of any rows, from 0 at the first class to 1 at the last; None if the rows lack one."""
-        if not names or not set(names) <= set(data.factor_names) & set(self.names):
+        """Those factors of any rows, scaled; None if the rows lack one, or have a text that training did not."""
+        if not names or not set(names) <= set(data.factor_names):
             return None
-        values = {name: self.values[self.names.index(name)] for name in names}
-        columns = [
-            np.interp(_column(data, name), own, np.linspace(0, 1, len(own))) for name, own in values.items()
-        ]
-        return np.stack(columns, 1, dtype=np.float32)
+        columns = {name: _column(data, name) for name in names}
+        # Another file may number the same texts differently.
+        columns |= {name: np.array(data.classes[name])[columns[name].astype(int)] for name in names if name in data.classes}
+        table = np.stack([self.scaled(name, columns[name]) for name in names], 1, dtype=np.float32)
+        return table if np.isfinite(table).all() else None
 
 
 def _column(data: Dataset, name: str) -> Float[np.ndarray, " N"]:

@@ -159,8 +159,9 @@ class Program:
             def advance(members: Any, window: Any, shared: Any) -> Any:
                 return mapped((*members, window), shared)
 
-            options = {"out_shardings": self.layout.by_member, "compiler_options": self._fast}
-            jitted = jax.jit(advance, donate_argnums=0, **options)  # type: ignore[arg-type]
+            jitted = jax.jit(
+                advance, out_shardings=self.layout.by_member, donate_argnums=0, compiler_options=self._fast
+            )
             advancing = _compile(jitted.trace(members, window, (self._data, step, step, step)))
             if number and type(self._rows.method).enter is not Method.enter:
                 enter = _compile(self._trace("enter", partial(self._enter, number), members, self._data, {}))

@@ -21,7 +21,7 @@ class Stream:
     ) -> None:
         self._split, self._draw = split, draw
         self._reader = concurrent.futures.ThreadPoolExecutor(1)
-        self._next = self._reader.submit(self._read, draw(first))
+        self._ahead: concurrent.futures.Future[Array] | None = None
         self.first = self.end = first
 
     def window(self, step: int, until: int) -> Array:
@@ -30,10 +30,9 @@ class Stream:
         None are read ahead from `until` on.
         """
         if step == self.end:
-            self._current = self._next.result()
+            self._current = self._ahead.result() if self._ahead else self._read(self._draw(step))
             self.first, self.end = step, step + self._current.shape[1]
-            if self.end < until:
-                self._next = self._reader.submit(self._read, self._draw(self.end))
+            self._ahead = self._reader.submit(self._read, self._draw(self.end)) if self.end < until else None
         return self._current
 
     def _read(self, rows: Int[Array, "members steps B"]) -> Array:

@@ -1,6 +1,7 @@
 """One wave of members on the devices."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -40,7 +41,7 @@ class Wave:
 
     def resume(self, folder: Folder, records: Sequence[MemberRecord]) -> None:
         """Begin from the members' checkpoints, wherever each was saved."""
-        carry = None
+        carry: Any = None
         for checkpoint in sorted({record.checkpoint for record in records if record.checkpoint is not None}):
             sources = np.full(self.program.layout.size, -1)
             sources[self.rows] = [record.row if record.checkpoint == checkpoint else -1 for record in records]

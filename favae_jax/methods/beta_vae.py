@@ -14,6 +14,8 @@ from favae_jax.methods.vae import VAE, Capacities
 from favae_jax.nn import conv
 from favae_jax.nn.convnet import WIDTHS, ConvVAE
 
+Levels = Annotated[tuple[NonNegativeInt, ...], listed, Field(min_length=1, max_length=12)]
+
 
 @register("beta-vae")
 class BetaVAE(FAVAE):
@@ -25,9 +27,7 @@ class BetaVAE(FAVAE):
         precision: The type of the convolutions over images.
     """
 
-    latents: Auto | Annotated[tuple[NonNegativeInt, ...], listed, Field(min_length=1, max_length=12)] = (
-        static("auto")
-    )  # type: ignore[assignment]
+    latents: Auto | Levels = static("auto")  # type: ignore[assignment]
     likelihood: Literal["auto", "bernoulli", "gaussian"] = static("auto")
     precision: Precision = static("auto")
 
@@ -48,7 +48,7 @@ class BetaVAE(FAVAE):
             widths=self.widths or WIDTHS,
             likelihood="bernoulli" if self.likelihood == "auto" else self.likelihood,
         )
-        if len(method.latents) > 1 or not method.latents[0] or len(method.widths) != len(WIDTHS):
+        if len(method.latents) > 1 or not method.latents[0] or len(self.widths or WIDTHS) != len(WIDTHS):
             raise UsageError(
                 f"for images, method.latents is one positive number and method.widths is {len(WIDTHS)}"
             )

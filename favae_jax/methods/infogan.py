@@ -175,7 +175,9 @@ class InfoGANCR(Method):
             comparer, _ = comparer.updated(comparer_loss, self.critic_rate)
         return {"generator": generator, "discriminator": discriminator, "comparer": comparer}, terms | more
 
-    def encode(self, state: dict[str, Player], x: Float[Array, "B H W C"], mask: None = None) -> Encoding:
+    def encode(
+        self, state: dict[str, Player], x: Float[Array, "B H W C"], mask: Array | None = None
+    ) -> Encoding:
         return Encoding(state["discriminator"](x)[1])
 
     def decode(

@@ -42,14 +42,14 @@ class Oracle(Method):
     def predicted_factors(self, spec: Spec) -> tuple[str, ...]:
         return spec.factor_names
 
-    def _network(self, spec: Spec) -> ConvEncoder:
+    def _network(self, spec: Spec) -> Any:
         return ConvEncoder(len(spec.factor_names), self.widths)
 
     def init(self, key: Array, spec: Spec) -> OracleState:
         params = self._network(spec).lazy_init(key, jax.ShapeDtypeStruct((1, *spec.shape), jnp.float32))
         return OracleState(params, ADAM.init(params), spec)
 
-    def encode(self, state: OracleState, x: Float[Array, "B H W C"], mask: None = None) -> Encoding:
+    def encode(self, state: OracleState, x: Float[Array, "B H W C"], mask: Array | None = None) -> Encoding:
         return Encoding(0.5 + self._network(state.spec).apply(state.params, x))
 
     def step(self, state: OracleState, batch: Batch, key: Array, clock: Clock) -> tuple[OracleState, Terms]:

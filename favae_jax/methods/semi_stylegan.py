@@ -88,7 +88,7 @@ class SemiStyleGAN(InfoStyleGAN):
 
     def _code_terms(
         self, state: StyleGANState, draw: Draw, fake: Array, growth: Growth, for_generator: bool
-    ) -> tuple[Float[Array, " B"], Array, Terms]:
+    ) -> tuple[Float[Array, " B"], Any, Terms]:
         known = draw.labelled
         pairs = {
             "code_error": (fake, draw.codes),
@@ -145,7 +145,7 @@ class SemiStyleGANFine(SemiStyleGAN):
     def _context(self, x: Float[Array, "B H W C"]) -> dict[str, Array]:
         return {"images": conv.pool(x, x.shape[1] // self._coarse)}
 
-    def encode(self, state: StyleGANState, x: Float[Array, "B H W C"], mask: None = None) -> Encoding:
+    def encode(self, state: StyleGANState, x: Float[Array, "B H W C"], mask: Array | None = None) -> Encoding:
         return super().encode(state, x)._replace(context=self._context(x))
 
     def decode(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from typing import Annotated, Any, NamedTuple, Self
 
 import jax
@@ -37,7 +38,6 @@ RATE_FACTORS = {128: 1.5, 256: 2.0, 512: 3.0}
 LARGEST = 512
 DEFAULT_CODES = 10
 # On a CPU a batch is taken in parts whose largest activation has about this many values, which stay in cache.
-import os
 
 CACHED_VALUES = 2 ** int(os.environ.get("CV", 19))
 
@@ -154,10 +154,11 @@ class InfoStyleGAN(Method):
         )
         params = variables.pop("params")
         generator, discriminator = params["generator"], params["discriminator"]
-        moments, level = map(ADAM.init, (generator, discriminator)), math.log2(self._resolution(spec, 0))
-        return StyleGANState(
-            generator, discriminator, generator, variables, *moments, jnp.float32(level), network, spec
+        moments, level = (
+            (ADAM.init(generator), ADAM.init(discriminator)),
+            jnp.log2(self._resolution(spec, 0)).round(),
         )
+        return StyleGANState(generator, discriminator, generator, variables, *moments, level, network, spec)
 
     def sample_prior(self, state: StyleGANState, key: Array, x: Float[Array, "B H W C"]) -> Encoding:
         code_key, latent_key = jax.random.split(key)
@@ -256,7 +257,7 @@ class InfoStyleGAN(Method):
     def _grown(self, state: StyleGANState) -> Growth:
         return Growth(state.level, self._resolution(state.spec, 0), state.spec.shape[0])
 
-    def encode(self, state: StyleGANState, x: Float[Array, "B H W C"], mask: None = None) -> Encoding:
+    def encode(self, state: StyleGANState, x: Float[Array, "B H W C"], mask: Array | None = None) -> Encoding:
         return Encoding(state.apply("discriminate", x, self._grown(state))[1])
 
     def decode(

@@ -65,7 +65,7 @@ class _Penalised(BetaVAE):
         """An estimate in nats."""
         raise NotImplementedError
 
-    def regulariser(self, state: Any, encoding: Encoding, codes: Array) -> tuple[Array, Terms]:
+    def regulariser(self, state: Any, encoding: Encoding, codes: Array) -> tuple[Any, Terms]:
         estimate = self.total_correlation(state, encoding, codes)
         return self.gamma * estimate, {"total_correlation": estimate}
 
@@ -122,8 +122,11 @@ class FactorVAE(_Penalised):
         critic = Critic(self.critic_widths).lazy_init(jax.random.fold_in(key, 1), codes)
         return super().init(key, spec).replace(critic=critic, critic_moments=CRITIC_ADAM.init(critic))
 
+    def _log_odds(self, critic: Any, codes: Float[Array, "B D"]) -> Any:
+        return Critic(self.critic_widths).apply(critic, codes)
+
     def total_correlation(self, state: CorrelationState, encoding: Encoding, codes: Array) -> Array:
-        return jnp.mean(Critic(self.critic_widths).apply(state.critic, codes))
+        return self._log_odds(state.critic, codes).mean()
 
     def step(self, state: Any, batch: Batch, key: Array, clock: Clock) -> tuple[CorrelationState, Terms]:
         updated, terms, codes = self.update(state, batch, key, clock)
@@ -131,7 +134,7 @@ class FactorVAE(_Penalised):
 
         def loss(critic: Any) -> Array:
             # Two passes, since the first is the one that the VAE's loss has already made.
-            together, apart = (Critic(self.critic_widths).apply(critic, given) for given in (codes, shuffled))
+            together, apart = (self._log_odds(critic, given) for given in (codes, shuffled))
             return (jax.nn.softplus(-together) + jax.nn.softplus(apart)).mean() / 2
 
         terms["critic"], grads = jax.value_and_grad(loss)(state.critic)

@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +88,7 @@ def _gather_axis(
         3, side.tile, side.points, -1
     )
 
-    def terms() -> Iterator[Array]:
+    def terms() -> Iterator[Any]:
         for by, point in np.ndindex(3, side.points):
             if (weights := by_neighbour[by, :, point]).any():
                 values = _shifted(points[point], 1, 1 - by)[:, :, None]
@@ -104,7 +104,7 @@ def _spread(side: _Side, x: Float[Array, "B H W C"]) -> Float[Array, "points**2 
     down, across = height // (tile * phases), width // (tile * phases)
     x = fence(_spread_axis(side, fence(x).reshape(batch, down, tile, phases, -1)))
     x = _spread_axis(side, x.reshape(-1, across, tile, phases, channels))
-    x = fence(x.reshape(points, -1, phases, across, phases, channels).swapaxes(2, 3))
+    x = stored(x.reshape(points, -1, phases, across, phases, channels).swapaxes(2, 3))
     return x.reshape(points**2, batch, down, across, -1)
 
 
@@ -114,7 +114,7 @@ def _gather(side: _Side, x: Float[Array, "points**2 B h w phases**2*C"]) -> Floa
     tile, phases, points = side.tile, side.phases, side.points
     channels = depth // phases**2
     x = _gather_axis(side, fence(x).reshape(points, -1, across, phases**2, channels))
-    x = fence(x.reshape(-1, across * tile, phases, phases * channels).swapaxes(1, 2))
+    x = stored(x.reshape(-1, across * tile, phases, phases * channels).swapaxes(1, 2))
     x = fence(_gather_axis(side, x.reshape(points, batch, down, phases, -1)))
     return x.reshape(batch, down * tile * phases, across * tile * phases, channels)
 

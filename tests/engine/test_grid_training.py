@@ -214,7 +214,7 @@ from favae_jax.grid import build_grid
 
 grid = build_grid(load_config("wavy-100", {"grid.seed": list(range(128)), "train.mapping": "vmap"}))
 (group,) = form_groups(grid, grid.members)
-print(group.prepare(layout_for(group.config, 128))[0].advance[0].as_text())
+print(group.prepare(layout_for(group.config, 128))[0].stage(0).advance.as_text())
 """
     compiled = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True

@@ -1,0 +1,115 @@
+"""What the engine relies on, for every method of the library."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from favae_jax.config import build_method
+from favae_jax.errors import UsageError
+from favae_jax.methods import METHODS, Batch, Clock, Spec
+from tests.conftest import QUICK
+
+pytestmark = pytest.mark.usefixtures("quick_images")
+SEQUENCE, IMAGE, CLIP = (12, 2), (8, 8, 3), (3, 8, 8, 1)
+SCHEDULES = {"capacity": 2, "capacity_steps": 20, "decay_steps": 20, "precision": "float32"}
+CONVOLUTIONS = {"widths": [2, 2, 2, 2]}
+STYLE = {"width": 4, "noise": 3, "mapping": [4], "precision": "float32"}
+CASES = {
+    "favae": (SEQUENCE, {"latents": [2], "capacity": 2, "capacity_steps": 20, "decay_steps": 20}),
+    "video-favae": (
+        CLIP,
+        SCHEDULES | {"latents": [2], "frame_width": 2, "frame_features": 2, "input_noise": 0.1},
+    ),
+    "beta-vae": ((12, 10, 1), SCHEDULES | CONVOLUTIONS),
+    "annealed-vae": (SEQUENCE, SCHEDULES | {"latents": [2]}),
+    "beta-tcvae": (SEQUENCE, SCHEDULES | {"latents": [2]}),
+    "factor-vae": (SEQUENCE, SCHEDULES | {"latents": [2], "critic_widths": [4]}),
+    "infogan-cr": (IMAGE, CONVOLUTIONS | {"contrast_from": 0, "gap": 0.5, "precision": "float32"}),
+    "info-stylegan": (IMAGE, STYLE),
+    "semi-stylegan": (IMAGE, STYLE | {"labelled": 0.5, "encoder_gamma": 1}),
+    "semi-stylegan-fine": (IMAGE, STYLE | {"labelled": 0.5, "encoder_gamma": 1, "factors": "b"}),
+    "oracle": (IMAGE, CONVOLUTIONS | {"decay_steps": 20}),
+    "fhvae": (SEQUENCE, {"latents": [2, 2], "hidden": 4, "layers": 1, "segment": 5}),
+    "dsae": (SEQUENCE, {"latents": [2, 2], "hidden": 4}),
+}
+
+
+def spec_of(shape):
+    return Spec(shape, 10, True, False, 16, ("a", "b"), (2, 4))
+
+
+def is_kernel(path):
+    return "kernel" in (text := jax.tree_util.keystr(path)) and "moments" not in text
+
+
+def test_every_method_has_a_case():
+    assert set(CASES) == {name for name, kind in METHODS.items() if kind.__module__.startswith("favae_jax")}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_contract(name, rng):
+    shape, fields = CASES[name]
+    spec = spec_of(shape)
+    method = build_method({"name": name, **fields}).resolve(spec, 100)
+    assert method.resolve(spec, 100) == method
+    x, labels = np.float32(rng.uniform(-1, 1, (16, *shape))), np.int32(rng.integers([2, 4], size=(16, 2)))
+    # Any weights will do, and these need no compiling.
+    like = jax.eval_shape(lambda: method.init(jax.random.key(0), spec))
+    state = jax.tree.map_with_path(
+        lambda path, leaf: rng.uniform(-0.4 if is_kernel(path) else 0.1, 0.6, leaf.shape).astype(leaf.dtype),
+        like,
+    )
+
+    @functools.partial(jax.jit, compiler_options=QUICK)
+    def use(method, x):
+        clock = Clock(jnp.int32(5))
+        index = method.draw(np.uint32([3, 14, 15, 9]), 16, clock)
+        batch = Batch(x[index], None, index, jnp.asarray(labels)[index])
+        stepped, terms = method.step(state, batch, jax.random.key(1), clock)
+        encoding = method.encode(state, x)
+        if method.generative:
+            assert method.decode(state, encoding.mean, encoding.context).shape == x.shape
+            prior = method.sample_prior(state, jax.random.key(2), x)
+            assert method.decode(state, prior.mean, prior.context).shape == x.shape
+        return stepped, terms, encoding.mean
+
+    def flat(method):
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(use(method, x)[:2])])
+
+    stepped, terms, codes = use(method, x)
+    assert jax.tree.map(jax.typeof, stepped) == jax.tree.map(jax.typeof, state)
+    assert "loss" in terms and np.isfinite(flat(method)).all()
+    np.testing.assert_allclose(use(method, np.concatenate([x[:1], -x[1:]]))[2][0], codes[0], rtol=1e-6)
+    for field in dataclasses.fields(method):
+        # A member's capacity is copied into its state at the start.
+        if field.metadata.get("pytree_node", True) and field.name != "capacity":
+            value = jax.tree.map(lambda old: type(old)(old / 2), getattr(method, field.name))
+            assert (flat(method.replace(**{field.name: value})) != flat(method)).any(), field.name
+    assert use._cache_size() == 1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_data_of_another_kind_is_refused(name):
+    shape, fields = CASES[name]
+    with pytest.raises(UsageError, match=r"clips|images|shape"):
+        build_method({"name": name, **fields}).resolve(spec_of(IMAGE if shape == CLIP else CLIP), 100)
+
+
+@pytest.mark.parametrize("name", ["video-favae", "beta-vae", "infogan-cr", "semi-stylegan-fine"])
+def test_a_vmapped_bfloat16_step_lowers_for_accelerators(name):
+    shape, fields = CASES[name]
+    spec = spec_of(shape)
+    method = build_method({"name": name, **fields, "precision": "auto"}).resolve(spec, 100)
+    keys = jax.random.split(jax.random.key(0), 2)
+    batch = Batch(jnp.zeros((8, *shape)), None, jnp.arange(8), jnp.zeros((8, 2), int))
+    step = jax.jit(jax.vmap(lambda state, key: method.step(state, batch, key, Clock(jnp.int32(0)))))
+    states = jax.eval_shape(jax.vmap(lambda key: method.init(key, spec)), keys)
+    traced = step.trace(states, keys)
+    lines = traced.lower(lowering_platforms=("cuda", "tpu")).as_text().splitlines()
+    convolutions = [line for line in lines if "stablehlo.convolution" in line]
+    assert convolutions and all(line.endswith("bf16>") for line in convolutions)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(traced.out_info)} <= {"float32", "int32"}
