@@ -6,6 +6,7 @@ method:
   latents: [16, 16]
   hidden: 64
   layers: 1
+  beta: 4
   learning_rate: 0.003
 train:
   steps: 4000

@@ -6,6 +6,8 @@ method:
   latents: [7, 7]
   hidden: 128
   alpha: 0
+  decoder: squared
+  beta: 0.01
 data:
   source: wavy
   length: 100

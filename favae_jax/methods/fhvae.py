@@ -85,7 +85,7 @@ class FHVAE(StaticDynamic):
 
     def init(self, key: Array, spec: Spec) -> FHVAEState:
         def autoencode(network: Any, x: Array) -> Array:
-            return network.decode(self._infer(network, x, None).mean, False)
+            return network.decode(self._infer(network, x, None)[0], False)
 
         channels = spec.shape[1]
         sizes = self.segment, channels * (2 if self.decoder == "gaussian" else 1), self.latents, self.hidden
@@ -139,10 +139,11 @@ class FHVAE(StaticDynamic):
         latest = jnp.maximum(lengths - self.segment, 0)
         return jnp.minimum(jnp.arange(0, steps, self.segment), latest[:, None]), -(-lengths // self.segment)
 
-    def _infer(self, network: Any, x: Array, mask: Array | None) -> Encoding:
+    def _infer(self, network: Any, x: Array, mask: Array | None) -> list[Array]:
+        """Means and log-variances of `[z2, z1]`, with z1 inferred from the mean of z2."""
         of_z2 = network.encode_static(x, mask, False)
         of_z1 = network.encode_dynamic(x, of_z2[0], mask, False)
-        return Encoding(*(jnp.hstack(parts) for parts in zip(of_z2, of_z1, strict=True)))
+        return [jnp.hstack(parts) for parts in zip(of_z2, of_z1, strict=True)]
 
     def _error(self, decoded: Array, x: Array, mask: Array | None) -> tuple[Array, Array]:
         """Squared error and -log p(x | z), per segment."""
@@ -201,7 +202,7 @@ class FHVAE(StaticDynamic):
         lengths = lengths_of(x, mask)
         starts, counts = self._tile(lengths, x.shape[1])
         segments = self._infer(state.bound(), *self._cut(x, mask, starts))
-        mean, log_variance = (part.reshape(*starts.shape, -1) for part in segments[:2])
+        mean, log_variance = (part.reshape(*starts.shape, -1) for part in segments)
         # The mode of mu2's posterior is sum(z2) / (N + 1/4).
         shrink = jnp.where(jnp.arange(mean.shape[2]) < self.latents[0], SPREAD, 0)
         values = trimmed(mean, counts)

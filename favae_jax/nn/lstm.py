@@ -1,8 +1,8 @@
 """The LSTM recurrence and its gradient, for sequences in the layout (channel, time, batch).
 
-Within the loop the batch comes first, which keeps the products fast at any batch size.
-A step is one matrix product and a few vectorised loops. All four gates come from one tanh, because
-sigmoid(a) = (1 + tanh(a / 2)) / 2. Whatever does not depend on the previous step is done outside the loop.
+A step is one matrix product and a few vectorised loops; within it the batch comes first, which keeps the product
+fast at any batch size. All four gates come from one tanh, because sigmoid(a) = (1 + tanh(a / 2)) / 2. Input
+projections and the weights' gradients are single products outside the loop.
 """
 
 import functools
@@ -110,5 +110,5 @@ def lstm(
     The gates are `[hidden, x_t] @ kernel + offset`, in PyTorch's order: input, forget, cell, output. `offset` is
     the bias, plus the projection of any input that is constant over time; C may be 0.
     """
-    halves = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), kernel.shape[1] // 4)
+    halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), kernel.shape[1] // 4)
     return _lstm(fence(kernel * halves), fence(x), fence(offset * halves), every)

@@ -77,7 +77,7 @@ class RecurrentSegments(nn.Module):
 class ConvolutionalSegments(nn.Module):
     """The same with FAVAE's six convolutions, without a ladder, in place of each LSTM.
 
-    Their widths double from `channels`, the values in a step, up to `hidden`.
+    Their widths double up to `hidden`: from `channels`, the values in a step, and in the decoder from `outputs`.
     """
 
     length: int
@@ -87,11 +87,14 @@ class ConvolutionalSegments(nn.Module):
     channels: int
 
     def setup(self) -> None:
-        widths = tuple(min(self.channels * 2 ** (i + 1), self.hidden) for i in range(6))
+        def stack(channels: int, latents: int, base: int) -> LadderVAE:
+            widths = tuple(min(base * 2 ** (i + 1), self.hidden) for i in range(6))
+            return LadderVAE(self.length, channels, (0, 0, latents), widths)
+
         static, dynamic = self.latents
-        self.static = LadderVAE(self.length, self.channels, (0, 0, static), widths)
-        self.dynamic = LadderVAE(self.length, self.channels + static, (0, 0, dynamic), widths)
-        self.decoder = LadderVAE(self.length, self.outputs, (0, 0, static + dynamic), widths)
+        self.static = stack(self.channels, static, self.channels)
+        self.dynamic = stack(self.channels + static, dynamic, self.channels)
+        self.decoder = stack(self.outputs, static + dynamic, self.outputs)
 
     def encode_static(self, x: Float[Array, "B T C"], mask: Mask, train: bool) -> Posterior:
         """q(z2 | x)."""

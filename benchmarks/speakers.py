@@ -1,0 +1,59 @@
+"""Speaker verification on spoken digits:  python -m benchmarks.speakers [KEY=VALUE ...]
+
+Trains `speech-fhvae` on the Free Spoken Digit Dataset under FAVAE_TEST_DATA, without labels, and prints the equal
+error rate of each group of latents on the takes left out. Runs are kept under --out, so a repeat resumes.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import PCA
+
+import favae_jax as fv
+from favae_jax.config import parse_overrides
+from favae_jax.data.options import ReadOptions
+from favae_jax.data.sources import read
+from favae_jax.model import Model
+
+
+def time_average(data: fv.Dataset, model: Model) -> np.ndarray:
+    """Each recording's mean spectrum, standardised as the model's input is."""
+    return model.data.scaling.apply(data.x).mean(1, where=data.mask[..., None])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--takes", type=int, nargs="+", default=[0, 1, 2], help="the takes to score")
+    parser.add_argument("--out", type=Path, default=Path("runs/speakers"))
+    arguments = parser.parse_args()
+
+    source = Path(os.environ.get("FAVAE_TEST_DATA", "../shared")) / "data" / "fsdd" / "fsdd_takes_0-9.zip"
+    data = read(source, ReadOptions(pattern="{digit}_{speaker}_{take}"))
+    factors = pd.DataFrame(data.factors, columns=data.factor_names)
+    scored = factors["take"].astype(int).isin(arguments.takes).to_numpy()
+    train, test, speakers = data.rows(~scored), data.rows(scored), factors.speaker[scored]
+    overrides = {"grid.seed": arguments.seeds, "data.holdout": 0} | parse_overrides(arguments.overrides)
+    run = fv.train("speech-fhvae", data=train, overrides=overrides, out=arguments.out, quiet=True)
+
+    table = run.results.loc[:, :"status"]
+    for number in table.index:
+        model = run.member(number)
+        groups = np.split(model.encode(test), model.method.latents[:1], axis=1)
+        for name, codes in zip(model.method.latent_groups(), groups, strict=True):
+            table.loc[number, name] = 100 * float(fv.metrics.equal_error_rate(codes, speakers))
+    print(f"Equal error rate in % over all pairs of {len(test)} recordings, after training on {len(train)}")
+    print(table.to_string(index=False, float_format="{:.3g}".format))
+    for size in sorted(set(model.method.latents)):
+        codes = PCA(size).fit(time_average(train, model)).transform(time_average(test, model))
+        print(
+            f"PCA of the mean spectrum, {size} components: {100 * fv.metrics.equal_error_rate(codes, speakers):.3g}"
+        )
+
+
+if __name__ == "__main__":
+    main()
