@@ -29,7 +29,10 @@ SPRITES = {
     "data.factors": ["body", "bottomwear", "topwear", "hair", "action", "direction"],
 }
 # For editing: the factors that are edited, and those that make the pose.
-FINE = {"dsprites": (["colour"], ["scale", "x", "y"]), "sprites": (["topwear", "hair"], ["action", "direction"])}
+FINE = {
+    "dsprites": (["colour"], ["scale", "x", "y"]),
+    "sprites": (["topwear", "hair"], ["action", "direction"]),
+}
 
 
 @dataclasses.dataclass
@@ -41,12 +44,18 @@ class Study:
     out: Path
 
     def train(self, preset: str, overrides: dict[str, Any] | None = None, folder: str = "") -> Any:
-        overrides = {"grid.seed": self.seeds} | (SPRITES if self.name == "sprites" else {}) | (overrides or {})
-        return fv.train(preset, overrides=overrides, out=self.out / self.name / (folder or preset), quiet=True)
+        overrides = (
+            {"grid.seed": self.seeds} | (SPRITES if self.name == "sprites" else {}) | (overrides or {})
+        )
+        return fv.train(
+            preset, overrides=overrides, out=self.out / self.name / (folder or preset), quiet=True
+        )
 
     def oracle(self, preset: str) -> Model:
         """An oracle for the data of that preset."""
-        data = {key: value for key, value in dump_config(load_config(preset)).items() if key.startswith("data.")}
+        data = {
+            key: value for key, value in dump_config(load_config(preset)).items() if key.startswith("data.")
+        }
         data = SPRITES if self.name == "sprites" else data
         run = self.train("oracle", data | {"grid.seed": [0]}, f"oracle-{data.get('data.colours', 1)}")
         print(f"The oracle's L2 on held-out images: {run.results.l2[0]:.3f}")
@@ -88,7 +97,9 @@ def aligned_l2(model: Model) -> float:
     errors = np.stack([codes, 1 - codes])[..., None] - targets[:, None]  # (reversed, row, latent, factor)
     costs = (errors**2).mean(1)
     latents, factors = linear_sum_assignment(costs.min(0))
-    return float(np.linalg.norm(errors[costs.argmin(0)[latents, factors], :, latents, factors], axis=0).mean())
+    return float(
+        np.linalg.norm(errors[costs.argmin(0)[latents, factors], :, latents, factors], axis=0).mean()
+    )
 
 
 def edit_errors(model: Model, oracle: Model, pose: list[str]) -> dict[str, float]:
@@ -100,13 +111,15 @@ def edit_errors(model: Model, oracle: Model, pose: list[str]) -> dict[str, float
     colours, poses = (model.data.targets.of(rows, names) for names in (model.factors, pose))
     wanted = np.roll(colours, 1, 0)
     read = oracle.encode(model.decode(wanted, model.posterior(rows).context))
-    read_colours, read_poses = (read[:, list(map(oracle.factors.index, names))] for names in (model.factors, pose))
+    read_colours, read_poses = (
+        read[:, list(map(oracle.factors.index, names))] for names in (model.factors, pose)
+    )
     pairs = {
         "colour error": (read_colours, wanted),
         "if unedited": (colours, wanted),
-        "pose error": (read_poses, poses),
-        "if unrelated": (np.roll(poses, 1, 0), poses),
     }
+    for name, got, true in zip(pose, read_poses.T[..., None], poses.T[..., None], strict=True):
+        pairs |= {f"{name} error": (got, true), f"{name} if unrelated": (np.roll(true, 1, 0), true)}
     return {name: float(fv.metrics.l2(*pair)) for name, pair in pairs.items()}
 
 

@@ -1,7 +1,8 @@
 """What the presets learn, over seeds:  python -m benchmarks.learning paper|archive [NAME ...]
 
 `paper` trains the four FAVAE variants at the published settings. `archive` trains the `sequences` preset on
-UEA/UCR sets under FAVAE_TEST_DATA and scores their TEST files. Runs are kept under --out, so a repeat resumes.
+sets under FAVAE_TEST_DATA and scores their TEST rows beside PCA.
+Runs are kept under --out, so a repeat resumes.
 """
 
 import argparse
@@ -9,9 +10,12 @@ import os
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 
 import favae_jax as fv
+from favae_jax.data.dataset import Dataset
 from favae_jax.data.sources import read
 from favae_jax.evaluation import evaluate
 
@@ -45,9 +49,35 @@ def paper(preset: str, arguments: argparse.Namespace) -> None:
             )
 
 
+def parts(name: str) -> tuple[Dataset, Dataset]:
+    """A set's TRAIN and TEST files; of CharacterTrajectories, which is one file, every fifth row is for testing."""
+    folder = Path(os.environ.get("FAVAE_TEST_DATA", "../shared")) / "data"
+    if name != "CharacterTrajectories":
+        return tuple(read(folder / "uea_ucr" / name / f"{name}_{part}.ts") for part in ("TRAIN", "TEST"))
+    data = read(folder / "character_trajectories" / "trajectories_train.mat")
+    tested = np.arange(len(data)) % 5 == 0
+    return data.rows(~tested), data.rows(tested)
+
+
+def linear_scores(train: Dataset, test: Dataset, size: int) -> tuple[float, float, float]:
+    """The test error of the mean sequence and of PCA, on real steps alone, and PCA's MIG. Padding takes the mean."""
+    masks = [np.full(data.x.shape[:2], True) if data.mask is None else data.mask for data in (train, test)]
+    mean = train.x.mean(0, where=masks[0][..., None])
+    fitted, scored = (
+        ((data.x - mean) * mask[..., None]).reshape(len(data), -1)
+        for data, mask in zip((train, test), masks, strict=True)
+    )
+    pca, real = PCA(size, random_state=0).fit(fitted), masks[1].repeat(test.x.shape[2], 1)
+    codes = pca.transform(scored)
+    errors = (
+        (residual**2).sum(where=real) / len(test)
+        for residual in (scored, scored - pca.inverse_transform(codes))
+    )
+    return *errors, float(fv.metrics.mig(codes, test.factors))
+
+
 def archive(name: str, arguments: argparse.Namespace) -> None:
-    folder = Path(os.environ.get("FAVAE_TEST_DATA", "../shared")) / "data" / "uea_ucr" / name
-    train, test = (read(folder / f"{name}_{part}.ts") for part in ("TRAIN", "TEST"))
+    train, test = parts(name)
     run = fv.train(
         "sequences",
         data=train,
@@ -55,18 +85,18 @@ def archive(name: str, arguments: argparse.Namespace) -> None:
         out=arguments.out / name,
         quiet=True,
     )
-    mean_predictor = ((test.x - train.x.mean(0)) ** 2).sum() / len(test)
-    share = evaluate(run, test, []).table.reconstruction / mean_predictor
-    spread(
-        name,
-        pd.DataFrame({"TEST error / mean predictor's": share, "active_latents": run.results.active_latents}),
-    )
+    model = run.member(0)
+    mean_error, pca_error, pca_mig = linear_scores(train, model.fit(test), model.latents)
+    table = evaluate(run, test, ["mig"]).table
+    table["TEST error / mean predictor's"] = table.reconstruction / mean_error
+    spread(name, table[["TEST error / mean predictor's", "mig", "active_latents"]])
+    print(f"PCA with {model.latents} components: error {pca_error / mean_error:.3f}, MIG {pca_mig:.3f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=["paper", "archive"])
-    parser.add_argument("names", nargs="*", help="presets, or equal-length UEA/UCR sets")
+    parser.add_argument("names", nargs="*", help="presets, or sets of sequences")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3])
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     parser.add_argument("--steps", type=int, default=10_000)
@@ -76,7 +106,10 @@ def main() -> None:
     suite, names = (
         (paper, ["wavy-100"])
         if arguments.suite == "paper"
-        else (archive, ["Libras", "GunPoint", "BasicMotions"])
+        else (
+            archive,
+            ["Libras", "GunPoint", "BasicMotions", "CharacterTrajectories", "JapaneseVowels", "PenDigits"],
+        )
     )
     for name in arguments.names or names:
         suite(name, arguments)

@@ -16,6 +16,7 @@ import favae_jax as fv
 from favae_jax.config import parse_overrides
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.sources import read
+from favae_jax.evaluation import evaluate
 from favae_jax.model import Model
 
 
@@ -40,14 +41,10 @@ def main() -> None:
     overrides = {"grid.seed": arguments.seeds, "data.holdout": 0} | parse_overrides(arguments.overrides)
     run = fv.train("speech-fhvae", data=train, overrides=overrides, out=arguments.out, quiet=True)
 
-    table = run.results.loc[:, :"status"]
-    for number in table.index:
-        model = run.member(number)
-        groups = np.split(model.encode(test), model.method.latents[:1], axis=1)
-        for name, codes in zip(model.method.latent_groups(), groups, strict=True):
-            table.loc[number, name] = 100 * float(fv.metrics.equal_error_rate(codes, speakers))
+    table = evaluate(run, test, [], verify="speaker").table
+    table, model = 100 * table.set_index("seed")[["eer_static", "eer_dynamic"]], run.member(0)
     print(f"Equal error rate in % over all pairs of {len(test)} recordings, after training on {len(train)}")
-    print(table.to_string(index=False, float_format="{:.3g}".format))
+    print(table.to_string(float_format="{:.3g}".format))
     for size in sorted(set(model.method.latents)):
         codes = PCA(size).fit(time_average(train, model)).transform(time_average(test, model))
         print(

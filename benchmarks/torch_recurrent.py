@@ -4,9 +4,7 @@ Each function takes the method's name, and any fields to change, such as `hidden
 refills its table from the encoder, so it does a little less work than the library.
 """
 
-import ctypes
 import math
-import platform
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -156,21 +154,14 @@ class TorchDSAE(nn.Module):
 PEERS = {"fhvae": TorchFHVAE, "dsae": TorchDSAE}
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's buffers to the system, which costs the peer up to a fifth of its speed."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-
-
 def make_step(name: str, device: str, *, compiled: bool = False, **fields: Any) -> Callable[[], None]:
     """One training step, with fused Adam. `compiled` uses torch.compile on all that lies between the LSTMs."""
-    keep_freed_memory()
     method, x, size = _preset(name, fields)
     data, peer = torch.tensor(x, device=device), PEERS[name](method, len(x), x.shape[2]).to(device)
     objective = torch.compile(peer) if compiled else peer
-    optimiser = torch.optim.Adam(peer.parameters(), method.learning_rate, fused=True)
+    optimiser = torch.optim.Adam(
+        peer.parameters(), method.learning_rate, fused=True, capturable=device == "cuda"
+    )
 
     def step() -> None:
         optimiser.zero_grad()
@@ -205,15 +196,18 @@ def both_losses(name: str, **fields: Any) -> tuple[float, float]:
     return float(ours), peer(*(torch.tensor(np.array(part)) for part in (x, rows, *noise))).item()
 
 
-def step_flop(name: str, **fields: Any) -> float:
-    """The arithmetic of a step's products over time: 2 FLOP a multiplication, and again for each of two gradients.
+def step_cost(name: str, **fields: Any) -> tuple[float, float]:
+    """The FLOP of a step's products over time, and the bytes of its three LSTMs' gates and their gradients.
 
-    An input that is constant over time counts nothing, and neither do the gates.
+    A product costs 2 FLOP a multiplication, and again for each of two gradients. An input that is constant over
+    time counts nothing.
     """
     method, x, size = _preset(name, fields)
     (_, length, channels), width, dynamic = x.shape, method.hidden, method.latents[1]
     if name == "fhvae":
-        return 6.0 * size * method.segment * width * (4 * (3 * width + 2 * channels) + 2 * channels)
-    inference = 8 * (width + channels) + 3 * width if method.encoder == "full" else channels
-    dense = inference + channels + 5 * dynamic
-    return 6.0 * size * length * width * (4 * (3 * width + 2 * channels + dynamic) + dense)
+        units, inputs = size * method.segment * width, 4 * (3 * width + 2 * channels) + 2 * channels
+    else:
+        inference = 8 * (width + channels) + 3 * width if method.encoder == "full" else channels
+        units = size * length * width
+        inputs = 4 * (3 * width + 2 * channels + dynamic) + inference + channels + 5 * dynamic
+    return 6.0 * units * inputs, 4.0 * 4 * 3 * 4 * units

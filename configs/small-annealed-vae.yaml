@@ -2,8 +2,9 @@
 # Scores: docs/images.md.
 method:
   name: annealed-vae
-  beta: 2
+  beta: 0.25  # far above this, the KL reaches its capacity with one posterior for every image
   capacity: 12
+  capacity_steps: 500
   learning_rate: 0.002
   widths: [16, 16, 32, 32]
 data:

@@ -15,9 +15,9 @@ from etils import epath
 from favae_jax import image_scores, metrics
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.split import MOST_SCORED, loaded, shuffled
-from favae_jax.engine.labels import l2_score
+from favae_jax.engine.labels import estimator, l2_score
 from favae_jax.engine.scoring import as_sample, in_column_order, measure
-from favae_jax.errors import UsageError
+from favae_jax.errors import UsageError, unknown
 from favae_jax.files import Location, write, write_table
 from favae_jax.model import Model
 from favae_jax.runs import Run
@@ -50,6 +50,7 @@ def evaluate(
     data: Any = None,
     names: str | Sequence[str] | None = None,
     *,
+    verify: str | None = None,
     oracle: Model | None = None,
     inception: Location | None = None,
 ) -> Evaluation:
@@ -58,6 +59,7 @@ def evaluate(
     Args:
         data: A `Dataset` or an array; by default the rows that the run keeps. Of images, 10,000 are scored.
         names: As for `metrics.score`. UDR is taken across the seeds of each setting.
+        verify: A factor, such as the speaker, for each group of latents' equal error rate on held-out rows.
         oracle: A member of an `oracle` run, for `mig_gen` and `l2_gen`.
         inception: The file of Inception's weights, for `fid` against `data` or else the run's whole data.
     """
@@ -98,9 +100,11 @@ def evaluate(
         ):
             how = {key: value for key, value in score.to_dict().items() if key != "value"}
             add(numbers, score.name, np.nan if score.value is None else score.value, how)
+        for found in _verification(first, mean[:, : held_out or None], fitted, verify) if verify else ():
+            add(numbers, *found)
         if l2 := l2_score(mean, fitted, first.data, first.method, held_out):
             add(numbers, "l2", *l2)
-        for found in image_scores.factor_score(mean, fitted) if fitted.pixels and names is None else ():
+        for found in image_scores.factor_score(mean, fitted) if fitted.pixels else ():
             add(numbers, *found)
     for number, value, how in udr_across_seeds(run.manifest, codes.__getitem__) if "udr" in asked else ():
         add([number], "udr", value, how)
@@ -114,6 +118,18 @@ def evaluate(
 def _scored(model: Model, data: Any) -> Dataset:
     fitted = model.fit(data)
     return loaded(fitted.rows(shuffled(len(fitted))[:MOST_SCORED])) if fitted.pixels else fitted
+
+
+def _verification(
+    model: Model, codes: np.ndarray, data: Dataset, factor: str
+) -> Iterator[image_scores.Found]:
+    """The equal error rate of each group of latents, given the codes (members, N, D) of the data's first rows."""
+    if data.factors is None or factor not in data.factor_names:
+        raise unknown("factor", factor, data.factor_names)
+    classes = data.factors[: codes.shape[1], data.factor_names.index(factor)]
+    how = estimator("cosines of all pairs", len(classes), [factor])
+    for name, part in (model.method.group_slices() or {"all": slice(None)}).items():
+        yield f"eer_{name}", metrics.equal_error_rate(codes[..., part], classes), how
 
 
 def _judges(

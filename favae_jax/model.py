@@ -207,6 +207,18 @@ class Model:
         )
         return codes, self.decode(codes, context)
 
+    def swap(self, x: Any, other: Any, group: str) -> Shaped[np.ndarray, "N *shape"]:
+        """Each row of `x` decoded with one group of latents, such as "static", from the same row of `other`."""
+        groups = self.method.group_slices()
+        if group not in groups:
+            raise unknown("group of latents", group, groups)
+        own, given = self.posterior(x), self.posterior(other)
+        if len(own.mean) != len(given.mean):
+            raise UsageError(f"a swap needs pairs of rows, but got {len(own.mean)} and {len(given.mean)}")
+        codes = np.array(own.mean)
+        codes[:, groups[group]] = given.mean[:, groups[group]]
+        return self.decode(codes, (given if group == self.method.context_group else own).context)
+
     def edit(self, x: Any, changes: Mapping[str, float | str]) -> Shaped[np.ndarray, "N *shape"]:
         """`x` encoded and decoded again, with some latents set.
 

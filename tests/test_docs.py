@@ -8,7 +8,7 @@ import types
 import pytest
 
 from favae_jax.config import Config, dump_config
-from favae_jax.methods import FAVAE
+from favae_jax.methods import METHODS
 from tests.conftest import ROOT
 
 
@@ -46,7 +46,16 @@ def test_the_readmes_example(execute):
     assert example.scores.shape == (2,) and 0 < example.scores.min() <= 1
 
 
+def test_the_image_network_without_the_engine(execute, quick_images):
+    example = execute(examples("docs/images.md")[0])
+    assert (example.images.shape, example.recovered.shape) == ((4, 8, 8, 3), (4, 5))
+
+
 def test_every_key_is_documented():
-    keys = [*dump_config(Config()), *(f"method.{field.name}" for field in dataclasses.fields(FAVAE))]
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    assert [key for key in keys if f"`{key}`" not in page] == ["settings", "search.samples", "search.seed"]
+    own = [kind for kind in METHODS.values() if kind.__module__.startswith("favae_jax")]
+    keys = [
+        *dump_config(Config()),
+        *(f"method.{field.name}" for kind in own for field in dataclasses.fields(kind)),
+    ]
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [key for key in keys if f"`{key}`" not in manual] == ["settings", "search.samples", "search.seed"]

@@ -55,7 +55,7 @@ class Spec:
 
     @property
     def kind(self) -> str:
-        """ "sequences", "images" or "clips"."""
+        """What the examples are: sequences, images or clips."""
         return KINDS[len(self.shape)]
 
     def require(self, kind: str, method: "Method") -> None:
@@ -66,9 +66,8 @@ class Spec:
                 "images": "use a method for images, such as method.name=beta-vae",
                 "clips": "use method.name=video-favae, or data.frames=true for single images",
             }
-            raise UsageError(
-                f"{type(method).__name__} takes {kind}, but the data is {self.kind} of shape {self.shape}; {advice[self.kind]}"
-            )
+            found = f"the data is {self.kind} of shape {self.shape}"
+            raise UsageError(f"{type(method).__name__} takes {kind}, but {found}; {advice[self.kind]}")
 
     def scaled(self, labels: Any) -> Float[Array, "B K"]:
         """Class indices (B, K), from 0 for each factor's first class to 1 for its last."""
@@ -128,7 +127,10 @@ class Method(struct.PyTreeNode):
     __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     supervised: ClassVar[bool] = False
+    #: Whether `decode` needs the context of a real example.
     edits: ClassVar[bool] = False
+    #: The group of latents that the context belongs to, and goes with in a swap.
+    context_group: ClassVar[str | None] = None
     traversal_range: ClassVar[tuple[float, float]] = (-3.0, 3.0)
 
     def resolve(self, spec: Spec, steps: int) -> Self:
@@ -180,14 +182,15 @@ class Method(struct.PyTreeNode):
         """Names and sizes of consecutive groups of latents, for labels and per-group KL; may be empty."""
         return {}
 
-    def sum_by_group(self, values: Float[Array, " D"]) -> Terms:
-        """The sum of a value over each group of latents."""
+    def group_slices(self) -> dict[str, slice]:
+        """Where each group of latents lies in a code."""
         groups = self.latent_groups()
         ends = itertools.accumulate(groups.values())
-        return {
-            name: values[end - size : end].sum()
-            for (name, size), end in zip(groups.items(), ends, strict=True)
-        }
+        return {name: slice(end - size, end) for (name, size), end in zip(groups.items(), ends, strict=True)}
+
+    def sum_by_group(self, values: Float[Array, " D"]) -> Terms:
+        """The sum of a value over each group of latents."""
+        return {name: values[part].sum() for name, part in self.group_slices().items()}
 
     def columns(self, state: State) -> Terms:
         """This method's own columns of the results table."""

@@ -1,5 +1,6 @@
 """The beta-VAE (Higgins et al., 2017) and AnnealedVAE (Burgess et al., 2018), for images or sequences."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import flax.linen as nn
@@ -10,6 +11,7 @@ from pydantic import Field, NonNegativeInt
 from favae_jax.errors import UsageError
 from favae_jax.methods.base import Auto, Batch, Precision, Spec, listed, register, static
 from favae_jax.methods.favae import FAVAE
+from favae_jax.methods.optimise import summed_in_parts
 from favae_jax.methods.vae import VAE, Capacities
 from favae_jax.nn import conv
 from favae_jax.nn.convnet import WIDTHS, ConvVAE
@@ -66,8 +68,14 @@ class BetaVAE(FAVAE):
     def summed_error(self, network: Any, codes: Array, batch: Batch) -> Array:
         if self.likelihood == "gaussian":
             return super().summed_error(network, codes, batch)
-        logits = network.logits(codes)
-        return (jax.nn.softplus(logits) - logits * (batch.x + 1) / 2).sum()
+        decoder, params = network.decoder.unbind()
+
+        def cross_entropy(params: Any, codes: Array, x: Array) -> Array:
+            logits = decoder.apply(params, codes)
+            return (jax.nn.softplus(logits) - logits * (x + 1) / 2).sum()
+
+        parts = conv.parts_for(len(codes), math.prod(decoder.shape[:2]) // 4 * decoder.widths[0])
+        return summed_in_parts(cross_entropy, parts, params, codes, batch.x)
 
 
 @register("annealed-vae")

@@ -10,7 +10,6 @@ from flax import struct
 from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from favae_jax.errors import UsageError
 from favae_jax.methods.base import Batch, Clock, Encoding, Method, Spec, Terms, register, static
 from favae_jax.methods.optimise import adam, descend
 from favae_jax.nn.ops import fence, masked
@@ -34,12 +33,10 @@ class StaticDynamic(Method):
     learning_rate: PositiveFloat = 1e-3
     latents: tuple[PositiveInt, PositiveInt] = static((32, 32))
 
+    context_group = "dynamic"
+
     def resolve(self, spec: Spec, steps: int) -> Self:
-        if len(spec.shape) != 2:
-            raise UsageError(
-                f"{type(self).__name__} takes sequences of shape (steps, channels), "
-                f"but the data's examples have shape {spec.shape}"
-            )
+        spec.require("sequences", self)
         return self
 
     def latent_groups(self) -> Mapping[str, int]:

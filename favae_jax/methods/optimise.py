@@ -1,5 +1,6 @@
 """What the methods' updates share: Adam with a traced step size, schedules, and gradients taken in parts."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -34,19 +35,47 @@ def cosine(step: Any, steps: Any) -> Float[Array, ""]:
     return jnp.where(steps == 0, 1, FLOOR + (1 - FLOOR) * (1 + jnp.cos(jnp.pi * progress(step, steps))) / 2)
 
 
+def _in_parts(function: Callable[[Any], tuple[Any, Any]], batch: Any, parts: int) -> tuple[Any, Any]:
+    """`function` on equal parts of a batch: the sum of its first results, and its second results row by row."""
+    if parts == 1:
+        return function(batch)
+    function = jax.jit(function)  # so that it is traced once
+    batch = jax.tree.map(lambda rows: rows.reshape(parts, -1, *rows.shape[1:]), batch)
+
+    def add(totals: Any, part: Any) -> tuple[Any, Any]:
+        terms, rows = function(part)
+        return jax.tree.map(jnp.add, totals, terms), rows
+
+    like, _ = jax.eval_shape(function, jax.tree.map(lambda rows: rows[0], batch))
+    totals, rows = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, like), batch)
+    return totals, jax.tree.map(lambda stacked: jax.lax.collapse(stacked, 0, 2), rows)
+
+
 def mean_gradient(
     loss: Callable[[Any, Any], tuple[Any, Any]], params: Any, batch: Any, parts: int
 ) -> tuple[Any, Any]:
-    """The gradient and second result of `loss(params, batch)`, both means over the batch, taken in equal parts."""
-    gradient = jax.jit(jax.grad(loss, has_aux=True))  # jitted, it is traced once
-    if parts == 1:
-        return gradient(params, batch)
-    batch = jax.tree.map(lambda rows: rows.reshape(parts, -1, *rows.shape[1:]), batch)
+    """The gradient and second result of `loss(params, batch)`, both means over the batch, taken in parts."""
+    totals, _ = _in_parts(lambda part: (jax.grad(loss, has_aux=True)(params, part), None), batch, parts)
+    return jax.tree.map(lambda total: total / parts, totals)
 
-    def add(totals: Any, part: Any) -> tuple[Any, None]:
-        return jax.tree.map(lambda total, term: total + term / parts, totals, gradient(params, part)), None
 
-    zeros = jax.tree.map(
-        jnp.zeros_like, gradient.eval_shape(params, jax.tree.map(lambda rows: rows[0], batch))
-    )
-    return jax.lax.scan(add, zeros, batch)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def summed_in_parts(
+    error: Callable[[Any, Array, Array], Array], parts: int, params: Any, codes: Array, x: Array
+) -> Array:
+    """`error(params, codes, x)`, a sum over the batch. Each part's gradient is taken while it is still in cache."""
+    return error(params, codes, x)
+
+
+def _summed_forward(error: Any, parts: int, params: Any, codes: Array, x: Array) -> tuple[Array, Any]:
+    def on_part(part: tuple[Array, Array]) -> tuple[Any, Array]:
+        value, (grads, code_grads) = jax.value_and_grad(error, (0, 1))(params, *part)
+        return (value, grads), code_grads
+
+    (value, grads), code_grads = _in_parts(on_part, (codes, x), parts)
+    return value, (grads, code_grads)
+
+
+summed_in_parts.defvjp(
+    _summed_forward, lambda _, __, grads, weight: (*jax.tree.map(lambda grad: weight * grad, grads), None)
+)

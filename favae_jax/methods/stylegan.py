@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from typing import Annotated, Any, NamedTuple, Self
 
 import jax
@@ -37,9 +36,6 @@ ADAM = optax.scale_by_rms(0.99, EPSILON, eps_in_sqrt=False, bias_correction=True
 RATE_FACTORS = {128: 1.5, 256: 2.0, 512: 3.0}
 LARGEST = 512
 DEFAULT_CODES = 10
-# On a CPU a batch is taken in parts whose largest activation has about this many values, which stay in cache.
-
-CACHED_VALUES = 2 ** int(os.environ.get("CV", 19))
 
 
 class StyleGANState(struct.PyTreeNode):
@@ -211,20 +207,17 @@ class InfoStyleGAN(Method):
         self, state: StyleGANState, batch: Batch, key: Array, clock: Clock
     ) -> tuple[StyleGANState, Terms]:
         resolution = self._resolution(state.spec, clock.stage)
-        growth, real = (
-            Growth(math.log2(resolution), resolution, resolution),
-            conv.pool(batch.x, state.spec.shape[0] // resolution),
-        )
+        growth = Growth(math.log2(resolution), resolution, resolution)
+        real = conv.pool(batch.x, state.spec.shape[0] // resolution)
         if clock.stage:
             taken, fade = clock.step - self.stages()[clock.stage].start, int(self.phase_steps[clock.stage])
             growth = Growth(growth.level - 1 + jnp.minimum(taken / fade, 1), resolution // 2, resolution)
             real = blend(conv.repeat(conv.pool(real)), real, growth.share(resolution))
             state = _restarted(state, (taken == 0) | (taken == fade))
         first, second = (self._draw(state, batch._replace(x=real), own) for own in jax.random.split(key))
-        rate, parts = (
-            self.learning_rate * RATE_FACTORS.get(resolution, 1),
-            self._parts(len(first.real), resolution),
-        )
+        rate = self.learning_rate * RATE_FACTORS.get(resolution, 1)
+        # Images meet only within groups, so parts that keep those whole give the same gradient.
+        parts = conv.parts_for(len(first.real), resolution**2 * channels_at(resolution, self.width), GROUP)
 
         grads, (terms, statistics) = mean_gradient(
             lambda params, draw: self.discriminator_loss(state.replace(discriminator=params), draw, growth),
@@ -247,12 +240,6 @@ class InfoStyleGAN(Method):
         )
         level = jnp.float32(growth.level)
         return state.replace(generator=params, generator_moments=moments, average=average, level=level), terms
-
-    def _parts(self, size: int, resolution: int) -> int:
-        """Into how many parts to cut a batch. Images meet only within groups, so the result is the same."""
-        wanted = max(CACHED_VALUES // (resolution**2 * channels_at(resolution, self.width)), GROUP)
-        part = math.gcd(size, 1 << (wanted.bit_length() - 1))
-        return size // part if conv.on_cpu() and size > wanted and part >= GROUP else 1
 
     def _grown(self, state: StyleGANState) -> Growth:
         return Growth(state.level, self._resolution(state.spec, 0), state.spec.shape[0])

@@ -4,6 +4,7 @@ An accelerator gets plain `lax` convolutions. XLA:CPU has no fast kernel for the
 every convolution is spelled as matrix products.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -12,16 +13,25 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from favae_jax.nn import winograd
-from favae_jax.nn.ops import fence
+from favae_jax.nn.ops import fence, stored
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 # With fewer channels than this, a loop over channels is too short to vectorise.
 THIN = 8
+# A CPU is fastest on parts of a batch whose largest activation has about this many values, which stay in its cache.
+CACHED_VALUES = 2**19
 
 
 def on_cpu() -> bool:
     """Whether the CPU's forms are in use."""
     return jax.default_backend() == "cpu"
+
+
+def parts_for(size: int, values: int, unit: int = 1) -> int:
+    """How many parts, each a multiple of `unit` images, to make of a batch with activations of `values` each."""
+    wanted = max(CACHED_VALUES // values, unit)
+    part = math.gcd(size, 1 << (wanted.bit_length() - 1))
+    return size // part if on_cpu() and size > wanted and part >= max(unit, wanted // 4) else 1
 
 
 def _pad(x: Array, size: int) -> Array:
@@ -56,9 +66,7 @@ def _halve_thin(x: Array, kernel: Array) -> Array:
     batch, height, width, channels = x.shape
     height, width = height // 2, width // 2
     phases = fence(_pad(fence(x), 1)).reshape(batch, height + 1, 2, width + 1, 2, channels)
-    phases = fence(fence(phases.transpose(2, 4, 5, 0, 1, 3)).ravel()).reshape(
-        -1, batch, height + 1, width + 1
-    )
+    phases = stored(phases.transpose(2, 4, 5, 0, 1, 3)).reshape(-1, batch, height + 1, width + 1)
     planes = fence(jnp.stack([phases[:, :, i : i + height, j : j + width] for i in (0, 1) for j in (0, 1)]))
     taps = kernel.reshape(2, 2, 2, 2, -1).swapaxes(1, 2).reshape(16 * channels, -1)
     return fence(planes.reshape(len(taps), -1).T @ taps).reshape(batch, height, width, -1)

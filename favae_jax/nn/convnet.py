@@ -115,13 +115,9 @@ class ConvVAE(nn.Module):
         mean, log_variance = jnp.split(self.encoder(images), 2, 1)
         return mean, log_variance
 
-    def logits(self, codes: Float[Array, "B D"]) -> Float[Array, "B H W C"]:
-        """The log-odds of each value being 1 rather than -1."""
-        return self.decoder(codes)
-
     def decode(self, codes: Float[Array, "B D"], train: bool = False) -> Float[Array, "B H W C"]:
         """The images that `codes` stand for."""
-        return jnp.tanh(self.logits(codes) / 2)
+        return jnp.tanh(self.decoder(codes) / 2)
 
     def __call__(self, images: Float[Array, "B H W C"]) -> tuple[Array, Array, Array]:
         """The reconstruction from the means, the means and the log-variances."""

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from favae_jax.nn.ops import NARROW, fence
+from favae_jax.nn.ops import NARROW, fence, stored
 
 
 def delayed(x: Float[Array, "C T B"]) -> Float[Array, "C T B"]:
@@ -27,8 +27,7 @@ def _sigmoid(half_tanh: Array) -> Array:
 
 def _rotated(x: Float[Array, "A B C"], first: int) -> Array:
     """`x` with its `first` leading axes moved to the end, moved in memory once."""
-    moved = jnp.moveaxis(x, range(first), range(-first, 0))
-    return fence(moved.reshape(-1, moved.shape[2])).reshape(moved.shape)
+    return stored(jnp.moveaxis(x, range(first), range(-first, 0)))
 
 
 def _forward(kernel: Array, x: Array, offset: Array, every: bool) -> tuple[Array, tuple]:

@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,7 @@ from favae_jax.nn.ops import fence, stored
 
 POINTS = (0, 1, -1, 2, -0.5)
 # With fewer tiles than this, transforming the kernel costs more than a larger tile saves.
-import os
-
-FEWEST_TILES = int(os.environ.get("WT", 32))
+FEWEST_TILES = 32
 
 
 def _evaluation(points: int, terms: int) -> Float[np.ndarray, "points terms"]:
@@ -81,20 +79,17 @@ def _spread_axis(
 
 
 def _gather_axis(
-    side: _Side, points: Float[Array, "points A T phases *rest"]
-) -> Float[Array, "A T tile phases *rest"]:
-    matrix = np.tile(side.matrix(), points.shape[3] // side.phases).astype(points.dtype)
+    side: _Side, points: list[Float[Array, "A T phases rest"]]
+) -> Float[Array, "A T tile phases rest"]:
+    matrix = np.tile(side.matrix(), points[0].shape[2] // side.phases).astype(points[0].dtype)
     by_neighbour = np.pad(matrix, ((side.tile - 1,) * 2, (0, 0), (0, 0))).reshape(
-        3, side.tile, side.points, -1
+        3, side.tile, side.points, -1, 1
     )
-
-    def terms() -> Iterator[Any]:
-        for by, point in np.ndindex(3, side.points):
-            if (weights := by_neighbour[by, :, point]).any():
-                values = _shifted(points[point], 1, 1 - by)[:, :, None]
-                yield weights.reshape(*weights.shape, *[1] * (points.ndim - 4)) * values
-
-    return _sum(terms())
+    return _sum(
+        by_neighbour[by, :, point] * _shifted(points[point], 1, 1 - by)[:, :, None]
+        for by, point in np.ndindex(3, side.points)
+        if by_neighbour[by, :, point].any()
+    )
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -102,9 +97,10 @@ def _spread(side: _Side, x: Float[Array, "B H W C"]) -> Float[Array, "points**2 
     batch, height, width, channels = x.shape
     tile, phases, points = side.tile, side.phases, side.points
     down, across = height // (tile * phases), width // (tile * phases)
-    x = fence(_spread_axis(side, fence(x).reshape(batch, down, tile, phases, -1)))
+    # Loops run in the order of their outputs, so each puts its points just outside what it must read again.
+    x = stored(jnp.moveaxis(_spread_axis(side, fence(x).reshape(batch, down, tile, phases, -1)), 0, 2))
     x = _spread_axis(side, x.reshape(-1, across, tile, phases, channels))
-    x = stored(x.reshape(points, -1, phases, across, phases, channels).swapaxes(2, 3))
+    x = stored(x.reshape(points, -1, points, phases, across, phases, channels).transpose(2, 0, 1, 4, 3, 5, 6))
     return x.reshape(points**2, batch, down, across, -1)
 
 
@@ -113,9 +109,10 @@ def _gather(side: _Side, x: Float[Array, "points**2 B h w phases**2*C"]) -> Floa
     _, batch, down, across, depth = x.shape
     tile, phases, points = side.tile, side.phases, side.points
     channels = depth // phases**2
-    x = _gather_axis(side, fence(x).reshape(points, -1, across, phases**2, channels))
+    x = fence(x).reshape(points, points, -1, phases**2, channels)
+    x = _gather_axis(side, [x[:, point].reshape(-1, across, phases**2, channels) for point in range(points)])
     x = stored(x.reshape(-1, across * tile, phases, phases * channels).swapaxes(1, 2))
-    x = fence(_gather_axis(side, x.reshape(points, batch, down, phases, -1)))
+    x = fence(_gather_axis(side, list(x.reshape(points, batch, down, phases, -1))))
     return x.reshape(batch, down * tile * phases, across * tile * phases, channels)
 
 
@@ -151,7 +148,7 @@ def convolve(
     # Tap k meets phase (k - 1) mod stride.
     taps = np.eye(2 + stride)[np.array([[0], [1], [2]] if stride == 1 else [[1, 0], [3, 2]])]
     along = np.einsum("pt,tfk->pfk", _evaluation(inputs.points, len(taps)), taps)
-    matrix = np.einsum("pfk,qgl->qpfgkl", along, along).reshape(-1, len(kernel) ** 2).astype(kernel.dtype)
+    matrix = np.einsum("pfk,qgl->pqfgkl", along, along).reshape(-1, len(kernel) ** 2).astype(kernel.dtype)
     kernel = (matrix @ fence(kernel).reshape(len(kernel) ** 2, -1)).reshape(
         inputs.points**2, -1, kernel.shape[3]
     )

@@ -202,15 +202,13 @@ def save_traversal(traversal: "Traversal", path: str | os.PathLike[str]) -> None
         )
 
 
-def draw_reconstructions(originals: Sequence[np.ndarray], decoded: Sequence[np.ndarray]) -> Figure:
-    """Examples (T, C) beside what their posterior means decode to."""
+def draw_reconstructions(originals: Sequence[np.ndarray], decoded: Sequence[np.ndarray], name: str) -> Figure:
+    """Examples (T, C) beside what was decoded from them."""
     figure, groups = _sequence_panels([f"example {i}" for i in range(len(originals))], originals[0].shape[1])
     for axes, original, copy in zip(groups, originals, decoded, strict=True):
         lines = _plot_sequence(axes, original, color=INK, linewidth=1.4)[:1]
         lines += _plot_sequence(axes, copy, color=ACCENT, linewidth=1.1)[:1]
-    figure.legend(
-        lines, ["data", "reconstruction"], loc="outside upper right", ncols=2, frameon=False, fontsize=9
-    )
+    figure.legend(lines, ["data", name], loc="outside upper right", ncols=2, frameon=False, fontsize=9)
     return figure
 
 

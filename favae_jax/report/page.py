@@ -12,6 +12,7 @@ from etils import epath
 from matplotlib.figure import Figure
 
 from favae_jax import metrics
+from favae_jax.data.dataset import Dataset
 from favae_jax.errors import unknown
 from favae_jax.evaluation import evaluate
 from favae_jax.files import write, write_table
@@ -63,6 +64,8 @@ def write_report(
             "reconstructions": _reconstructions(model),
             "traversal": figures.draw_traversal(model.traversal()),
         }
+        if model.method.context_group:
+            drawn["swaps"] = _swaps(model)
         if model.data.spec.kind != "sequences":
             drawn["samples"] = _samples(model)
         sliders = _sliders(model.traversal(SLIDER_STEPS))
@@ -112,19 +115,26 @@ def _information(model: Model, table_path: epath.Path) -> dict[str, Figure]:
 
 def _reconstructions(model: Model) -> Figure:
     examples = model.sample.rows(slice(EXAMPLES))
-    encoding = model.posterior(examples)
-    decoded = model.decode(encoding.mean, encoding.context)
+    return _beside(examples, model.edit(examples, {}), "reconstruction")
+
+
+def _swaps(model: Model) -> Figure:
+    examples = model.sample.rows(slice(EXAMPLES))
+    following = examples.rows(np.roll(np.arange(len(examples)), -1))
+    return _beside(examples, model.swap(following, examples, str(model.method.context_group)), "swapped")
+
+
+def _beside(examples: Dataset, decoded: np.ndarray, name: str) -> Figure:
     if pictures.suits(decoded.shape[1:]):
-        real = True if examples.mask is None else examples.mask[..., None]
-        cells = pictures.middle(pictures.as_pictures(np.stack([examples.x, decoded]) * real))
-        return pictures.draw_grid(
-            cells, ["data", "reconstruction"], [f"example {i}" for i in range(len(examples))]
-        )
+        both = np.stack([examples.x, decoded])
+        both = both if examples.mask is None else np.where(examples.mask[..., None], both, both.min())
+        cells = pictures.middle(pictures.as_pictures(both))
+        return pictures.draw_grid(cells, ["data", name], [f"example {i}" for i in range(len(examples))])
     lengths = [None] * len(examples) if examples.lengths is None else examples.lengths.tolist()
     originals, copies = (
         [row[:length] for row, length in zip(rows, lengths, strict=True)] for rows in (examples.x, decoded)
     )
-    return figures.draw_reconstructions(originals, copies)
+    return figures.draw_reconstructions(originals, copies, name)
 
 
 def _samples(model: Model) -> Figure:

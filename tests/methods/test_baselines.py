@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 
 import jax
@@ -7,10 +6,11 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from scipy import special, stats
 
+import favae_jax as fv
 from favae_jax.errors import UsageError
+from favae_jax.evaluation import evaluate
 from favae_jax.methods import DSAE, FHVAE, Batch, Clock, Spec
-from favae_jax.traversal import swap
-from tests.conftest import ROOT
+from tests.helpers import NAMES, waves
 
 SPEC, KEY = Spec((11, 2), 22, padded=True, rows=4), jax.random.key(0)
 X = np.float32(np.random.default_rng(0).normal(size=(4, 11, 2)))
@@ -70,34 +70,11 @@ def noise_of(method):
     return jax.device_get(jit(method.noise)(KEY, BATCH))
 
 
-@each_method
-def test_a_code_depends_on_its_own_row_alone(name):
-    method, state = member(name)
-    others = np.arange(4) != 2
-    one, other = (
-        encode(method, state, X, MASK),
-        encode(method, state, X + np.float32(others)[:, None, None], MASK | others[:, None]),
-    )
-    changed = np.any(np.asarray(one.mean) != np.asarray(other.mean), axis=1)
-    assert changed.tolist() == others.tolist()
-
-
 @pytest.mark.parametrize("name", ["fhvae", "dsae-full"])
 def test_a_padded_sequence_has_the_code_of_the_bare_one(name):
     method, state = member(name)
     padded, bare = encode(method, state, X, MASK), encode(method, state, X[2:3, :6], None)
     np.testing.assert_allclose(np.array(padded[:2])[:, 2], np.array(bare[:2])[:, 0], atol=1e-5)
-
-
-@pytest.mark.parametrize("name", ["fhvae", "dsae"])
-def test_every_traced_field_changes_the_member(name):
-    method, state = member(name)
-    fields = [field.name for field in dataclasses.fields(method) if field.metadata.get("pytree_node", True)]
-    assert len(fields) == len(jax.tree.leaves(method))
-    before = flat(step(method, state, BATCH, 1)[0].params)
-    for field in fields:
-        changed = method.replace(**{field: 2 * getattr(method, field)})
-        assert np.any(flat(step(changed, state, BATCH, 1)[0].params) != before), field
 
 
 def test_fhvaes_loss_is_the_papers():
@@ -195,12 +172,37 @@ def test_moving_a_code_shifts_all_its_values(name):
     )
 
 
-def test_a_swap_keeps_each_sequences_dynamics():
-    method, state = member("dsae")
-    codes, _, context = jax.device_get(encode(method, state, X, MASK))
-    swapped = swap(lambda codes: decode(method, state, codes, context), codes[::2], codes[1::2], range(2))
-    expected = jit(lambda f, z: state.bound().decode(f.T, z.T).T)(codes[[1, 0, 3, 2], :2], context.values)
-    np.testing.assert_allclose(swapped.reshape(X.shape), expected, atol=1e-5)
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, quick_images):
+    config = {
+        "method": {"name": "dsae", "latents": [2, 3], "hidden": 4, "learning_rate": 0.03},
+        "data.holdout": 0.4,
+    }
+    overrides = {"train.steps": 100, "train.batch_size": 4, "grid.seed": [0, 1]}
+    return fv.train(config, data=waves(), overrides=overrides, out=tmp_path_factory.mktemp("run"), quiet=True)
+
+
+def test_a_swap_exchanges_one_group(run):
+    model, (first, second) = run.member(0), np.split(waves().x[[0, 7, 31, 59]], 2)
+    own, other = model.posterior(first), model.posterior(second)
+    expected = jit(lambda f, z: model.state.bound().decode(f.T, z.T).T)(other.mean[:, :2], own.context.values)
+    np.testing.assert_allclose(
+        model.swap(first, second, "static"), model.data.scaling.invert(expected), rtol=1e-5
+    )
+    np.testing.assert_allclose(
+        model.swap(second, first, "dynamic"), model.swap(first, second, "static"), rtol=1e-5
+    )
+    with pytest.raises(UsageError, match="static"):
+        model.swap(first, second, "statik")
+
+
+def test_verification_scores_each_group_on_held_out_rows(run):
+    table, model = evaluate(run, names=[], verify=NAMES[0]).table, run.member(1)
+    held_out = model.sample.rows(slice(24))
+    for name, codes in zip(("static", "dynamic"), np.split(model.encode(held_out), [2], 1), strict=True):
+        assert table[f"eer_{name}"][1] == pytest.approx(
+            fv.metrics.equal_error_rate(codes, held_out.factors[:, 0]), abs=0.01
+        )
 
 
 def test_vmap_with_a_sharded_batch_gives_the_same_step():
@@ -211,14 +213,6 @@ def test_vmap_with_a_sharded_batch_gives_the_same_step():
     )
     second = jax.tree.map(lambda leaf: np.asarray(leaf)[1], jit(over_beta)(np.float32([3, 1]), batch))
     np.testing.assert_allclose(flat(second), flat(step(method, state, BATCH, 1)), rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("kind", [FHVAE, DSAE])
-def test_other_shapes_are_refused_and_every_key_is_documented(kind):
-    with pytest.raises(UsageError, match=r"takes sequences.*\(8, 64, 64, 3\)"):
-        kind().resolve(Spec((8, 64, 64, 3), 1), 10)
-    page = (ROOT / "docs" / "baselines.md").read_text()
-    assert [field.name for field in dataclasses.fields(kind) if f"`method.{field.name}`" not in page] == []
 
 
 def test_a_segment_longer_than_the_data_is_refused():

@@ -6,6 +6,7 @@ from scipy import stats
 from favae_jax.errors import UsageError
 from favae_jax.methods import Batch, BetaTCVAE, BetaVAE, Clock, Encoding, FactorVAE, Spec
 from favae_jax.methods.total_correlation import batch_weights, minibatch_total_correlation
+from favae_jax.nn import ConvVAE
 from tests.conftest import QUICK
 
 KEY = jax.random.key(0)
@@ -47,14 +48,29 @@ def test_gamma_weighs_the_total_correlation_of_a_ladder(rng, kind):
     )
 
 
-def test_the_bernoulli_error_is_the_cross_entropy(rng):
-    class Network:
-        def logits(self, codes):
-            return codes
+def test_the_bernoulli_error_and_its_gradient_in_parts(rng, monkeypatch, quick_images):
+    monkeypatch.setattr("favae_jax.nn.conv.parts_for", lambda *_: 2)
+    network, method = ConvVAE((4, 4, 1), 2, (2, 2, 2, 2)), BetaVAE(likelihood="bernoulli")
+    x, codes = np.float32(rng.integers(2, size=(4, 4, 4, 1))), np.float32(rng.normal(size=(4, 2)))
+    like = jax.eval_shape(network.init, KEY, x)
+    variables = jax.tree.map(lambda leaf: np.float32(rng.normal(0.1, 0.3, leaf.shape)), like)
 
-    logits, x = np.float32(rng.normal(size=(2, 4, 4, 1))), np.float32(rng.integers(2, size=(2, 4, 4, 1)))
-    error = BetaVAE(likelihood="bernoulli").summed_error(Network(), logits, Batch(2 * x - 1))
-    assert error == pytest.approx(-stats.bernoulli.logpmf(x, 1 / (1 + np.exp(-logits))).sum(), rel=1e-5)
+    def ours(variables, codes):
+        return 3 * method.summed_error(network.bind(variables), codes, Batch(2 * x - 1))
+
+    def plain(variables, codes):
+        return (
+            -3
+            * jax.scipy.stats.bernoulli.logpmf(
+                x, (network.apply(variables, codes, method="decode") + 1) / 2
+            ).sum()
+        )
+
+    got, expected = (
+        jax.jit(jax.value_and_grad(f, (0, 1)), compiler_options=QUICK)(variables, codes)
+        for f in (ours, plain)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-5), got, expected)
 
 
 def test_bernoulli_is_refused_for_unbounded_values():
