@@ -28,10 +28,10 @@ SPRITES = {
     "data.resolution": 32,
     "data.factors": ["body", "bottomwear", "topwear", "hair", "action", "direction"],
 }
-# For editing: the factors that are edited, and those that make the pose.
+# For editing: the factors that are edited, and those that should stay.
 FINE = {
     "dsprites": (["colour"], ["scale", "x", "y"]),
-    "sprites": (["topwear", "hair"], ["action", "direction"]),
+    "sprites": (["topwear"], ["action", "direction", "hair"]),
 }
 
 
@@ -78,7 +78,10 @@ class Study:
 
     def fine(self) -> None:
         edited, pose = FINE[self.name]
-        run = self.train("small-semi-stylegan-fine", {"method.factors": edited})
+        run = self.train(
+            "small-semi-stylegan-fine",
+            {"method.factors": edited} | ({"method.coarse": 16} if self.name == "sprites" else {}),
+        )
         oracle = self.oracle("small-semi-stylegan-fine")
         rows = [edit_errors(run.member(n), oracle, pose) for n in range(len(self.seeds))]
         self.show("Semi-StyleGAN-fine", pd.DataFrame(rows))

@@ -3,12 +3,15 @@
 method:
   name: infogan-cr
   latents: 3
-  contrast_from: 2000
+  noise: 1
+  gamma: 2
+  contrast: 0.5
+  contrast_from: 1000
   widths: [16, 16, 32, 32]
 data:
   source: dsprites
   resolution: 16
   factor_sizes: [1, 6, 1, 16, 16]  # squares of 6 sizes at 16 x 16 places
 train:
-  steps: 4000
+  steps: 3000
   batch_size: 32

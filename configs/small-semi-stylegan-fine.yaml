@@ -9,7 +9,7 @@ method:
   width: 16
   noise: 8
   mapping: [32, 32]
-  learning_rate: 0.015
+  learning_rate: 0.006
   r1: 1
   average_images: 500
 data:
@@ -18,5 +18,5 @@ data:
   factor_sizes: [1, 6, 1, 16, 16]  # squares of 6 sizes at 16 x 16 places
   colours: 6
 train:
-  steps: 1500
+  steps: 2000
   batch_size: 16

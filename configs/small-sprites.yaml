@@ -2,7 +2,8 @@
 # Scores: docs/favae.md.
 method:
   name: video-favae
-  beta: 2
+  beta: 15
+  capacity: [7, 1, 1]
   learning_rate: 0.005
   decay_steps: auto
   widths: [48, 48, 48, 48, 48, 48]

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import warnings
 from pathlib import Path, PurePath
 from typing import Annotated
@@ -88,17 +89,22 @@ def presets(name: Annotated[str | None, Argument(help="Print this preset in full
 def inspect(
     data: Annotated[str, Argument(help="A file, a folder or a built-in name.")],
     keys: DataKeys = None,
-    out: Annotated[str, Option(help="A .png, .pdf or .svg file for a few examples.")] = "examples.png",
+    out: Annotated[
+        str | None, Option(help="A .png, .pdf or .svg file for the examples. Default: a temporary one.")
+    ] = None,
 ) -> None:
     """Show how data is read: its counts, lengths, channels, factors and gaps, and a few examples."""
-    _require_suffix(out, ".png", ".pdf", ".svg")
-    _refuse_overwriting(out, data)
+    if out is not None:
+        _require_suffix(out, ".png", ".pdf", ".svg")
+        _refuse_overwriting(out, data)
     from favae_jax.config import data_options, parse_overrides
     from favae_jax.data.sources import read
     from favae_jax.report import figures, overview
 
     dataset = read(data, data_options(parse_overrides(keys or [])))
     print(overview.describe(dataset))
+    # A default in the working folder could replace a file, or join the images that it shows.
+    out = out or os.path.join(tempfile.mkdtemp(prefix="favae-"), "examples.png")
     figures.save_figure(overview.draw_examples(dataset), out)
     print(f"Wrote {out}")
 

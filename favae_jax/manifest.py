@@ -17,7 +17,8 @@ class DataRecord(pydantic.BaseModel):
 
     Attributes:
         baseline: The `reconstruction` of always predicting the mean example.
-        targets: What the codes of a supervised method mean.
+        reading: What the reader chose, which new data must be read with too.
+        targets: For images, what the codes of a supervised method mean.
         estimators: For each score in the results, its estimator, bins, sample count and factors.
     """
 
@@ -25,6 +26,7 @@ class DataRecord(pydantic.BaseModel):
     scaling: Scaling
     held_out: int
     baseline: float
+    reading: dict[str, Any] = {}
     targets: Targets = Targets()
     estimators: dict[str, dict[str, Any]] = {}
 

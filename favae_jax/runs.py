@@ -70,7 +70,8 @@ class Run:
         Labels, file-name patterns and the choice of factors belong to the training data, so they apply to it alone.
         `overrides` sets `data.` keys.
         """
-        values = self.manifest.config | self.manifest.members[member].swept
+        record = self.manifest.members[member]
+        values = self.manifest.config | record.swept | self.manifest.data[data_name(record.settings)].reading
         values = {key: value for key, value in values.items() if key.startswith("data.")}
         if source is not None:
             values = {key: values[key] for key in values.keys() - OWN_KEYS} | {"data.source": source}

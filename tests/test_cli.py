@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from PIL import Image
 
 import favae_jax as fv
 import tests.toy  # noqa: F401
@@ -175,3 +176,11 @@ print(jax.device_count() == devices, jax.config.jax_compilation_cache_dir)
         )
     assert (tmp_path / "favae_jax").stat().st_mode & 0o777 == 0o700
     assert all(hasattr(fv, name) for name in fv.__all__)
+
+
+def test_inspect_prints_and_draws_without_touching_the_folder(favae, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, out, _ = favae("inspect", "wavy", "data.length=30")
+    assert code == 0 and "320" in out and "curvature_1" in out
+    assert Image.open(out.split("Wrote ")[1].strip()).format == "PNG" and not os.listdir()
+    assert "data.length" in favae("inspect", "wavy", "data.lenght=30")[2]

@@ -3,7 +3,9 @@ import sys
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+import soundfile
 
 import favae_jax as fv
 from favae_jax.data.sources import read
@@ -144,3 +146,27 @@ np.save("decoded.npy", decoder.call(mean[:7]))
     np.testing.assert_allclose(
         np.load(tmp_path / "decoded.npy"), model.decode(model.encode(waves())[:7]), rtol=1e-4
     )
+
+
+def test_a_new_table_is_read_by_the_names_of_the_runs_channels(tmp_path):
+    x = waves().x
+    table = pd.DataFrame({"id": np.arange(60).repeat(13), "a": x[..., 0].ravel(), "b": x[..., 1].ravel()})
+    table.to_csv(tmp_path / "train.csv", index=False)
+    table[["b", "id", "a"]].to_csv(tmp_path / "new.csv", index=False)
+    run = train_toy(tmp_path / "run", tmp_path / "train.csv")
+    np.testing.assert_allclose(fv.load(run.folder.path).read(tmp_path / "new.csv").x, x)
+
+
+def test_new_sounds_are_read_with_the_runs_bands(tmp_path):
+    def tone(name, rate, hertz):
+        soundfile.write(tmp_path / name, np.sin(2 * np.pi * hertz * np.arange(rate // 8) / rate) / 2, rate)
+
+    (tmp_path / "train").mkdir()
+    for i in range(4):
+        tone(f"train/{i}.wav", 8000, 500 * (i + 1))
+    tone("fast.wav", 16_000, 1000)
+    tone("slow.wav", 4000, 1000)
+    run = train_toy(tmp_path / "run", tmp_path / "train")
+    assert run.read(tmp_path / "fast.wav").x[0, 3].argmax() == run.read().x[1, 3].argmax()
+    with pytest.raises(fv.UsageError, match="4000 Hz, too low"):
+        run.read(tmp_path / "slow.wav")

@@ -47,11 +47,14 @@ def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Da
 
     samples, rates = np.array(in_threads(measure, files)).T
     check_bytes(int((samples / rates).sum() * FRAMES_PER_SECOND * BANDS * 4), "the features")
-    top = min(rates.min() / 2, TOP_HERTZ)
-    if top < min(rates.max() / 2, TOP_HERTZ):
-        lowest = f"{files[rates.argmin()]} is sampled at {rates.min()} Hz"
+    top = options.top_hertz or min(rates.min() / 2, TOP_HERTZ)
+    lowest = f"{files[rates.argmin()]} is sampled at {rates.min()} Hz"
+    if top > rates.min() / 2:
+        raise UsageError(f"{lowest}, too low for bands that reach {top:g} Hz (data.top_hertz)")
+    if not options.top_hertz and top < min(rates.max() / 2, TOP_HERTZ):
         warnings.warn(f"{lowest}, so the bands of every file end at {top:g} Hz", stacklevel=2)
-    return from_rows(in_threads(features, files), factors, options)
+    data = from_rows(in_threads(features, files), factors, options)
+    return data.replaced(top_hertz=float(top))
 
 
 def log_mel(samples: Float32[np.ndarray, " S"], rate: int, top: float) -> Float32[np.ndarray, "T 80"]:

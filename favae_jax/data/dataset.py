@@ -29,6 +29,7 @@ class Dataset:
     Attributes:
         classes: For each factor that was given as text, the text of class 0, 1, ...
         channel_names: The columns that the channels came from, if the source was a table.
+        top_hertz: Where the highest band ends, if the source was sound.
         gaps: How many missing values the reader filled in the source.
 
     Raises:
@@ -42,6 +43,7 @@ class Dataset:
     groups: Int[np.ndarray, " N"] | None
     classes: dict[str, tuple[str, ...]]
     channel_names: tuple[str, ...] = ()
+    top_hertz: float | None = None
     gaps: int = 0
 
     def __init__(
@@ -99,6 +101,12 @@ class Dataset:
     def mask(self) -> Bool[np.ndarray, "N T"] | None:
         """True on real steps; None when all lengths are equal."""
         return None if self.lengths is None else np.arange(self.x.shape[1]) < self.lengths[:, None]
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keys under which another source gives the same channels."""
+        keys = {"data.channels": list(self.channel_names), "data.top_hertz": self.top_hertz}
+        return {key: value for key, value in keys.items() if value}
 
     def arrays(self) -> dict[str, Any]:
         """The keyword arguments that rebuild this dataset, as they are saved in an .npz file."""

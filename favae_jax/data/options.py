@@ -31,6 +31,7 @@ class ReadOptions(pydantic.BaseModel):
     channels: Names | None = None
     window: Annotated[int, Field(ge=2, lt=2**31)] | None = None
     stride: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    top_hertz: Annotated[float, Field(ge=500, le=200_000)] | None = None
     length: Annotated[int, Field(ge=2, le=100_000)] = 100
     resolution: Annotated[int, Field(ge=8, le=1024)] | None = None
     frames: bool = False

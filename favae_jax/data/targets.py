@@ -56,11 +56,15 @@ class Targets:
 
     def of(self, data: Dataset, names: Sequence[str]) -> Float[np.ndarray, "N K"] | None:
         """Those factors of any rows, scaled; None if the rows lack one, or have a text that training did not."""
-        if not names or not set(names) <= set(data.factor_names):
+        if not names or not set(names) <= set(data.factor_names) & set(self.values):
             return None
         columns = {name: _column(data, name) for name in names}
         # Another file may number the same texts differently.
-        columns |= {name: np.array(data.classes[name])[columns[name].astype(int)] for name in names if name in data.classes}
+        columns |= {
+            name: np.array(data.classes[name])[columns[name].astype(int)]
+            for name in names
+            if name in data.classes
+        }
         table = np.stack([self.scaled(name, columns[name]) for name in names], 1, dtype=np.float32)
         return table if np.isfinite(table).all() else None
 

@@ -50,8 +50,10 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
                 scaling=split.scaling,
                 held_out=split.held_out,
                 baseline=split.baseline(),
+                reading=split.train.reading,
+                targets=Targets.fit(split.train) if split.train.pixels else Targets(),
             )
-        manifest.data[name].spec, manifest.data[name].targets = grid.specs[name], Targets.fit(split.train)
+        manifest.data[name].spec = grid.specs[name]
     return manifest, members
 
 

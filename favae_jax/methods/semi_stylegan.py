@@ -115,7 +115,10 @@ class SemiStyleGAN(InfoStyleGAN):
 
 @register("semi-stylegan-fine")
 class SemiStyleGANFine(SemiStyleGAN):
-    """The generator redraws a real image from its `coarse` x `coarse` average, with the fine factors in the code."""
+    """The generator redraws a real image from its `coarse` x `coarse` average, with the fine factors in the code.
+
+    z is held fixed. A random one lets the generator make up factors, such as size, in place of reading them.
+    """
 
     coarse: Annotated[int, Field(ge=SMALLEST)] | Auto = static("auto")
 
@@ -140,7 +143,7 @@ class SemiStyleGANFine(SemiStyleGAN):
 
     def sample_prior(self, state: StyleGANState, key: Array, x: Float[Array, "B H W C"]) -> Encoding:
         prior = super().sample_prior(state, key, x)
-        return prior._replace(context=prior.context | self._context(x))
+        return prior._replace(context={"latents": self._fixed_latents(len(x))} | self._context(x))
 
     def _context(self, x: Float[Array, "B H W C"]) -> dict[str, Array]:
         return {"images": conv.pool(x, x.shape[1] // self._coarse)}

@@ -150,10 +150,8 @@ class InfoStyleGAN(Method):
         )
         params = variables.pop("params")
         generator, discriminator = params["generator"], params["discriminator"]
-        moments, level = (
-            (ADAM.init(generator), ADAM.init(discriminator)),
-            jnp.log2(self._resolution(spec, 0)).round(),
-        )
+        moments = ADAM.init(generator), ADAM.init(discriminator)
+        level = jnp.float32(math.log2(self._resolution(spec, 0)))
         return StyleGANState(generator, discriminator, generator, variables, *moments, level, network, spec)
 
     def sample_prior(self, state: StyleGANState, key: Array, x: Float[Array, "B H W C"]) -> Encoding:
@@ -241,6 +239,11 @@ class InfoStyleGAN(Method):
         level = jnp.float32(growth.level)
         return state.replace(generator=params, generator_moments=moments, average=average, level=level), terms
 
+    def _fixed_latents(self, count: int) -> Float[Array, "count Z"]:
+        return jnp.broadcast_to(
+            jax.random.normal(jax.random.key(0), (self.noise,), jnp.float32), (count, self.noise)
+        )
+
     def _grown(self, state: StyleGANState) -> Growth:
         return Growth(state.level, self._resolution(state.spec, 0), state.spec.shape[0])
 
@@ -251,10 +254,7 @@ class InfoStyleGAN(Method):
         self, state: StyleGANState, codes: Float[Array, "B K"], context: Any = None
     ) -> Float[Array, "B H W C"]:
         """The averaged generator's images. Without `context["latents"]`, all share one fixed draw of z."""
-        fixed = jax.random.normal(jax.random.key(0), (self.noise,), jnp.float32)
-        given = {"latents": jnp.broadcast_to(fixed, (codes.shape[0], self.noise)), "images": None} | (
-            context or {}
-        )
+        given = {"latents": self._fixed_latents(codes.shape[0]), "images": None} | (context or {})
         averaged = state.replace(generator=state.average)
         return averaged.apply("generate", codes, given["latents"], given["images"], self._grown(state)).clip(
             -1, 1

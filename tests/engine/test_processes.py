@@ -51,8 +51,10 @@ def assert_close(folder, other):
         np.testing.assert_allclose(run.results[column], other.results[column], rtol=1e-3, atol=1e-4)
 
 
-def test_two_hosts_equal_one_and_resume_on_three_devices(tmp_path, spawn, favae, config):
-    first, second = map(finish, two_hosts(spawn, "train", config, *GRID, "--out", tmp_path / "two"))
+def test_two_streaming_hosts_equal_one_and_resume_on_three_devices(tmp_path, spawn, favae, config):
+    first, second = map(
+        finish, two_hosts(spawn, "train", config, *GRID, "train.stream=true", "--out", tmp_path / "two")
+    )
     assert "Selected member" in first[0] and "Selected member" not in second[0]
     assert favae("train", config, *GRID, "--out", tmp_path / "one")[0] == 0
     assert_close(tmp_path / "two", tmp_path / "one")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ import pytest
 
 from favae_jax.config import build_method
 from favae_jax.errors import UsageError
+from favae_jax.grid import fingerprint
 from favae_jax.methods import METHODS, Batch, Clock, Spec
-from tests.conftest import QUICK
+from tests.conftest import QUICK, ROOT
 
 pytestmark = pytest.mark.usefixtures("quick_images")
 SEQUENCE, IMAGE, CLIP = (12, 2), (8, 8, 3), (3, 8, 8, 1)
@@ -90,6 +92,22 @@ def test_the_contract(name, rng):
             value = jax.tree.map(lambda old: type(old)(old / 2), getattr(method, field.name))
             assert (flat(method.replace(**{field.name: value})) != flat(method)).any(), field.name
     assert use._cache_size() == 1
+
+
+def layout(name):
+    """A fingerprint of the names and shapes in a method's settings and checkpoints."""
+    shape, fields = CASES[name]
+    method = build_method({"name": name, **fields}).resolve(spec_of(shape), 100)
+    state = jax.eval_shape(lambda: method.init(jax.random.key(0), spec_of(shape)))
+    leaves = {jax.tree_util.keystr(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(state)}
+    return fingerprint([leaves, sorted(field.name for field in dataclasses.fields(method))])
+
+
+def test_saved_runs_keep_their_layout():
+    """A method that fails this needs a new format and a migration, or its saved runs will not open."""
+    assert {name: layout(name) for name in CASES} == json.loads(
+        (ROOT / "tests/formats/layouts-1.json").read_text()
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
