@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
 from jaxtyping import Array, Float
@@ -29,7 +30,7 @@ from favae_jax.methods.base import (
 )
 from favae_jax.methods.optimise import descend, mean_gradient
 from favae_jax.nn import conv
-from favae_jax.nn.stylegan import EPSILON, GROUP, Growth, blend, channels_at, doubling
+from favae_jax.nn.stylegan import EPSILON, GROUP, SMALLEST, Growth, blend, channels_at, doubling
 
 # Adam with decay rates 0 and 0.99, which needs no first moment.
 ADAM = optax.scale_by_rms(0.99, EPSILON, eps_in_sqrt=False, bias_correction=True)
@@ -102,7 +103,7 @@ class InfoStyleGAN(Method):
 
     @property
     def _first_resolution(self) -> int:
-        return 2 * (self._coarse or nn.stylegan.SMALLEST)
+        return 2 * (self._coarse or SMALLEST)
 
     def resolve(self, spec: Spec, steps: int) -> Self:
         spec.require("images", self)
@@ -187,10 +188,8 @@ class InfoStyleGAN(Method):
         slope, (real, statistics) = jax.grad(judge, has_aux=True)(draw.real)
         fake = state.apply("generate", draw.codes, draw.latents, draw.real, growth)
         logits, code_loss, terms = self._code_terms(state, draw, fake, growth, False)
-        adversarial, r1 = (
-            (jax.nn.softplus(logits) + jax.nn.softplus(-real)).mean(),
-            (slope**2).sum() / len(real),
-        )
+        adversarial = (jax.nn.softplus(logits) + jax.nn.softplus(-real)).mean()
+        r1 = (slope**2).sum() / len(real)
         loss = adversarial + self.r1 / 2 * r1 + code_loss
         return loss, (terms | {"loss": loss, "discriminator": adversarial, "r1": r1}, statistics)
 
@@ -240,8 +239,9 @@ class InfoStyleGAN(Method):
         return state.replace(generator=params, generator_moments=moments, average=average, level=level), terms
 
     def _fixed_latents(self, count: int) -> Float[Array, "count Z"]:
+        """A saved model depends on this draw, and NumPy promises that its stream never changes."""
         return jnp.broadcast_to(
-            jax.random.normal(jax.random.key(0), (self.noise,), jnp.float32), (count, self.noise)
+            np.random.RandomState(0).normal(size=self.noise).astype(np.float32), (count, self.noise)
         )
 
     def _grown(self, state: StyleGANState) -> Growth:
@@ -256,9 +256,8 @@ class InfoStyleGAN(Method):
         """The averaged generator's images. Without `context["latents"]`, all share one fixed draw of z."""
         given = {"latents": self._fixed_latents(codes.shape[0]), "images": None} | (context or {})
         averaged = state.replace(generator=state.average)
-        return averaged.apply("generate", codes, given["latents"], given["images"], self._grown(state)).clip(
-            -1, 1
-        )
+        images = averaged.apply("generate", codes, given["latents"], given["images"], self._grown(state))
+        return images.clip(-1, 1)
 
 
 def _restarted(state: StyleGANState, now: Array) -> StyleGANState:

@@ -84,7 +84,7 @@ def halve(x: Float[Array, "B H W C"], kernel: Float[Array, "K K C O"]) -> Float[
 def double(x: Float[Array, "B H W C"], kernel: Float[Array, "K K O C"]) -> Float[Array, "B 2*H 2*W O"]:
     """The transpose of `halve`."""
     batch, height, width, _ = x.shape
-    large = jnp.zeros((batch, 2 * height, 2 * width, kernel.shape[2]), x.dtype)
+    large = jnp.zeros_like(x, shape=(batch, 2 * height, 2 * width, kernel.shape[2]))
     return jax.vjp(lambda y: halve(y, kernel), large)[1](x)[0]
 
 

@@ -35,7 +35,7 @@ def batch_last(x: Float[Array, "B T C"]) -> Float[Array, "C T B"]:
     return stored(x.T)
 
 
-def _varying_like(weights: Array, x: Array) -> Array:
+def varying_like(weights: Array, x: Array) -> Array:
     """Under a caller's `shard_map`, a custom gradient needs weights that vary over the same axes as `x`."""
     return weights + jnp.zeros_like(x, shape=())
 
@@ -84,7 +84,7 @@ _product.defvjp(_product_forward, _product_backward)
 
 def product(matrix: Float[Array, "out in"], x: Float[Array, "in *rest"]) -> Float[Array, "out *rest"]:
     """`matrix @ x` over the first axis of `x`."""
-    return _product(_varying_like(matrix, x), x)
+    return _product(varying_like(matrix, x), x)
 
 
 def halve(x: Float[Array, "C T B"], kernel: Float[Array, "O 3 C"]) -> Float[Array, "O (T+1)//2 B"]:
@@ -169,5 +169,5 @@ def normalise(
 
     The gradient keeps only `x` and four numbers per channel.
     """
-    out, mean, variance = _normalise(x, _varying_like(scale, x), _varying_like(bias, x), mask)
+    out, mean, variance = _normalise(x, varying_like(scale, x), varying_like(bias, x), mask)
     return out, lax.stop_gradient(mean), lax.stop_gradient(variance)

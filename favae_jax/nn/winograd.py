@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from favae_jax.nn.ops import fence, stored
+from favae_jax.nn.ops import fence, stored, varying_like
 
 POINTS = (0, 1, -1, 2, -0.5)
 # With fewer tiles than this, transforming the kernel costs more than a larger tile saves.
@@ -54,9 +54,9 @@ class _Side(NamedTuple):
         return np.stack([np.pad(window, (edge, (0, 0))) for edge in edges], -1)
 
 
-def _shifted(x: Array, axis: int, by: int) -> Array:
+def _shifted(x: Float[Array, "A T phases rest"], by: int) -> Array:
     """Each tile's neighbour `by` places along, or zeros."""
-    config = [(-by, by, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    config = [(0, 0, 0), (-by, by, 0), (0, 0, 0), (0, 0, 0)]
     return lax.pad(x, jnp.zeros((), x.dtype), config) if by else x
 
 
@@ -65,17 +65,14 @@ def _sum(terms: Iterator[Array]) -> Array:
 
 
 def _spread_axis(
-    side: _Side, x: Float[Array, "A T tile phases *rest"]
-) -> Float[Array, "points A T phases *rest"]:
-    def terms() -> Iterator[Array]:
-        for place, weights in enumerate(side.matrix().astype(x.dtype), -1):
-            if weights.any():
-                by, offset = divmod(place, side.tile)
-                yield weights.reshape(side.points, 1, 1, -1, *[1] * (x.ndim - 4)) * _shifted(
-                    x[:, :, offset], 1, by
-                )
-
-    return _sum(terms())
+    side: _Side, x: Float[Array, "A T tile phases rest"]
+) -> Float[Array, "points A T phases rest"]:
+    places = (divmod(place, side.tile) for place in range(-1, side.tile + 1))
+    return _sum(
+        weights[:, None, None, :, None] * _shifted(x[:, :, offset], by)
+        for (by, offset), weights in zip(places, side.matrix().astype(x.dtype), strict=True)
+        if weights.any()
+    )
 
 
 def _gather_axis(
@@ -86,7 +83,7 @@ def _gather_axis(
         3, side.tile, side.points, -1, 1
     )
     return _sum(
-        by_neighbour[by, :, point] * _shifted(points[point], 1, 1 - by)[:, :, None]
+        by_neighbour[by, :, point] * _shifted(points[point], 1 - by)[:, :, None]
         for by, point in np.ndindex(3, side.points)
         if by_neighbour[by, :, point].any()
     )
@@ -148,10 +145,9 @@ def convolve(
     # Tap k meets phase (k - 1) mod stride.
     taps = np.eye(2 + stride)[np.array([[0], [1], [2]] if stride == 1 else [[1, 0], [3, 2]])]
     along = np.einsum("pt,tfk->pfk", _evaluation(inputs.points, len(taps)), taps)
-    matrix = np.einsum("pfk,qgl->pqfgkl", along, along).reshape(-1, len(kernel) ** 2).astype(kernel.dtype)
-    kernel = (matrix @ fence(kernel).reshape(len(kernel) ** 2, -1)).reshape(
-        inputs.points**2, -1, kernel.shape[3]
-    )
-    points = _spread(inputs, x)
-    products = _multiply(points.reshape(len(points), -1, points.shape[-1]), kernel)
-    return _gather(outputs, products.reshape(*points.shape[:-1], -1))
+    matrix = np.einsum("pfk,qgl->pqfgkl", along, along).reshape(-1, len(kernel) ** 2).astype(np.float32)
+    transformed = matrix @ fence(varying_like(kernel, x)).reshape(len(kernel) ** 2, -1)
+    points = _spread(inputs, x.astype(transformed.dtype))  # the transforms would magnify bfloat16's rounding
+    count, *_, depth = points.shape
+    products = _multiply(points.reshape(count, -1, depth), transformed.reshape(count, depth, -1))
+    return _gather(outputs, products.reshape(*points.shape[:-1], -1)).astype(x.dtype)

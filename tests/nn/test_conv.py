@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from scipy import ndimage
 
 from favae_jax.nn import conv
@@ -70,3 +72,22 @@ def test_blur_and_its_gradient(rng):
     blurred, pull = jax.vjp(conv.blur, x[0])
     np.testing.assert_allclose(blurred, ndimage.correlate(x[0], weights, mode="constant"), atol=1e-6)
     np.testing.assert_allclose(pull(x[1])[0], ndimage.convolve(x[1], weights, mode="constant"), atol=1e-6)
+
+
+def test_values_and_gradients_under_a_callers_shard_map(rng):
+    x, kernel = np.float32(rng.normal(size=(4, 4, 4, 8))), np.float32(rng.normal(size=(4, 4, 8, 8)))
+
+    def loss(kernel, x):
+        return (conv.blur(conv.double(conv.halve(x, kernel), kernel)) ** 2).sum()
+
+    shared = jax.shard_map(
+        lambda *given: jax.lax.psum(loss(*given), "i"),
+        mesh=Mesh(jax.devices(), "i"),
+        in_specs=(P(), P("i")),
+        out_specs=P(),
+    )
+    got, expected = (
+        jax.jit(jax.value_and_grad(f), compiler_options=QUICK)(kernel, x) for f in (shared, loss)
+    )
+    for ours, wanted in zip(got, expected, strict=True):
+        np.testing.assert_allclose(ours, wanted, atol=1e-5 * np.abs(wanted).max())
