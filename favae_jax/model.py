@@ -62,6 +62,7 @@ class Traversal:
         labels: Each latent's name, with its group.
         kl: Each latent's mean KL in nats; None without Gaussian posteriors.
         active: Whether each latent varies over the data. Without posteriors, every latent counts as active.
+        length: The real steps of the example, if it is a padded sequence.
     """
 
     frames: Shaped[np.ndarray, "D V *shape"]
@@ -69,6 +70,12 @@ class Traversal:
     labels: list[str]
     kl: Float[np.ndarray, " D"] | None
     active: np.ndarray
+    length: int | None = None
+
+    @property
+    def real_frames(self) -> Shaped[np.ndarray, "D V *shape"]:
+        """The frames without the steps that are padding in the example, which no loss has shaped."""
+        return self.frames[:, :, : self.length]
 
     @property
     def order(self) -> list[int]:
@@ -271,7 +278,8 @@ class Model:
             )
 
         frames = np.asarray(traverse(decode, base.mean[0], values))
+        length = None if example.lengths is None else int(example.lengths[0])
         if encoding.log_variance is None:
-            return Traversal(frames, values, self.labels, None, np.full(self.latents, True))
+            return Traversal(frames, values, self.labels, None, np.full(self.latents, True), length)
         kl = np.asarray(jax.jit(Encoding.kl)(encoding)).mean(0)
-        return Traversal(frames, values, self.labels, kl, mean.var(0) > ACTIVE_VARIANCE)
+        return Traversal(frames, values, self.labels, kl, mean.var(0) > ACTIVE_VARIANCE, length)

@@ -122,7 +122,7 @@ def _draw_traversal(traversal: "Traversal") -> tuple[Figure, list[list]]:
         [
             line
             for j, axes in zip(latents, groups, strict=True)
-            for line in _plot_sequence(axes, traversal.frames[j, i], color=colour, linewidth=1.1)
+            for line in _plot_sequence(axes, traversal.real_frames[j, i], color=colour, linewidth=1.1)
         ]
         for i, colour in enumerate(colours.to_rgba(traversal.values))
     ]
@@ -140,7 +140,7 @@ def _pictured(traversal: "Traversal") -> tuple[pictures.Pictures, list[str], lis
     latents = shown_latents(traversal)
     names = [literal(latent_title(traversal, j)) for j in latents]
     return (
-        pictures.as_pictures(traversal.frames[latents]),
+        pictures.as_pictures(traversal.real_frames[latents]),
         names,
         [f"{value:.2g}" for value in traversal.values],
     )

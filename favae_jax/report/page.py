@@ -155,13 +155,13 @@ def _sliders(traversal: Traversal) -> dict[str, Any]:
         "values": traversal.values.tolist(),
     }
     if pictures.suits(traversal.frames.shape[2:]):
-        cells = pictures.middle(pictures.as_pictures(traversal.frames[latents]))
+        cells = pictures.middle(pictures.as_pictures(traversal.real_frames[latents]))
         stride = math.ceil(cells.shape[2] / pictures.LARGEST_SIDE)
         sheet = pictures.mosaic(cells[:, :, ::stride, ::stride])
         aspect = sheet.shape[1] / cells.shape[1] * len(cells) / len(sheet)
         return names | {"sheet": base64.b64encode(pictures.encoded(sheet)).decode(), "aspect": aspect}
     stride = math.ceil(traversal.frames.shape[2] / MOST_POINTS)
-    frames = traversal.frames[latents, :, ::stride, : figures.MOST_CHANNELS].swapaxes(2, 3)
+    frames = traversal.real_frames[latents, :, ::stride, : figures.MOST_CHANNELS].swapaxes(2, 3)
     low, span = frames.min((0, 1, 3))[:, None], np.ptp(frames, (0, 1, 3))[:, None]
     return names | {
         "frames": np.rint(1000 * (frames - low) / np.where(span > 0, span, 1)).astype(int).tolist()

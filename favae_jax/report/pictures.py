@@ -56,9 +56,11 @@ def draw_grid(
     """The cells with a name for each row and column."""
     height, width = cells.shape[2] + _gap(cells), cells.shape[3] + _gap(cells)
     inches = max(CELL_INCHES, min(height, 2 * LARGEST_SIDE) / 120)
-    size = inches * len(columns) * width / height + 0.3 + 0.07 * max(map(len, rows)), inches * len(rows) + 0.6
-    figure = Figure(figsize=size, layout="constrained")
-    ax = figure.subplots()
+    wide, tall = inches * len(columns) * width / height, inches * len(rows)
+    left = 0.15 + 0.07 * max(map(len, rows))
+    top = 0.15 + 0.15 * max(name.count("\n") + 1 for name in columns) + 0.2 * bool(title)
+    figure = Figure(figsize=(left + wide + 0.1, top + tall + 0.1))
+    ax = figure.add_axes(tuple(np.divide([left, 0.1, wide, tall], np.tile(figure.get_size_inches(), 2))))
     ax.imshow(mosaic(cells), interpolation="none")
     ax.set_yticks(height * (np.arange(len(rows)) + 0.5), rows, fontsize=8)
     ax.set_xticks(width * (np.arange(len(columns)) + 0.5), columns, fontsize=8)
