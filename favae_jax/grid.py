@@ -131,13 +131,8 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
         data = read(config.source, config)
     else:
         data = given(data, config)
-    holdout = (
-        min(HOLDOUT, MOST_SCORED / len(data))
-        if data.pixels
-        else 0.0
-        if generated and not config.holdout_by
-        else HOLDOUT
-    )
+    holdout = 0.0 if generated and not config.holdout_by else HOLDOUT
+    holdout = min(holdout, MOST_SCORED / len(data)) if data.pixels else holdout
     holdout = holdout if config.holdout == "auto" else config.holdout
     standardise = not data.pixels and (not generated if config.standardise == "auto" else config.standardise)
     # A generator is named by its arguments: its last bits may differ between two hosts' maths libraries.
