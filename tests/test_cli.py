@@ -12,6 +12,7 @@ from PIL import Image
 
 import favae_jax as fv
 import tests.toy  # noqa: F401
+from tests.conftest import ROOT
 from tests.helpers import TOY, waves
 
 
@@ -29,7 +30,7 @@ def toy(tmp_path):
 
 def test_presets(favae):
     names = [line.split()[0] for line in favae("presets")[1].splitlines()]
-    assert names == ["reaching-100", "reaching-1000", "sequences", "wavy-100", "wavy-1000"]
+    assert names == sorted(path.stem for path in (ROOT / "configs").glob("*.yaml"))
 
 
 def test_train_prints_a_table_and_its_config_resumes_it(favae, toy, tmp_path):

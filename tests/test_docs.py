@@ -58,4 +58,4 @@ def test_every_key_is_documented():
         *(f"method.{field.name}" for kind in own for field in dataclasses.fields(kind)),
     ]
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [key for key in keys if f"`{key}`" not in manual] == ["settings", "search.samples", "search.seed"]
+    assert [key for key in keys if f"`{key}`" not in manual] == ["settings", "search.seed"]

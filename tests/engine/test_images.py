@@ -127,7 +127,7 @@ def test_evaluate_with_an_oracle_and_inception(run, oracle, favae, monkeypatch, 
     codes, images = model.generate(250)
     read = oracle.member().encode(images)
     assert scores["l2_gen"] == pytest.approx(np.linalg.norm(read[:, [2, 0]] - codes, axis=1).mean(), rel=1e-4)
-    assert scores["mig_gen"] == pytest.approx(fv.metrics.mig(read, codes), rel=1e-4)
+    assert scores["mig_gen"] == pytest.approx(float(fv.metrics.mig(read, codes)), rel=1e-4)
     colours = [np.asarray(x).mean((1, 2)) for x in (run.read().x, images)]
     assert scores["fid"] == pytest.approx(fv.metrics.frechet_distance(*colours), rel=1e-4)
     assert scores["l2"] == pytest.approx(run.results.l2[2], rel=1e-4) and 0 <= scores["factor_score"] <= 1

@@ -201,7 +201,7 @@ def test_verification_scores_each_group_on_held_out_rows(run):
     held_out = model.sample.rows(slice(24))
     for name, codes in zip(("static", "dynamic"), np.split(model.encode(held_out), [2], 1), strict=True):
         assert table[f"eer_{name}"][1] == pytest.approx(
-            fv.metrics.equal_error_rate(codes, held_out.factors[:, 0]), abs=0.01
+            float(fv.metrics.equal_error_rate(codes, held_out.factors[:, 0])), abs=0.01
         )
 
 

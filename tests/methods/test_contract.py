@@ -52,7 +52,8 @@ def test_every_method_has_a_case():
     assert set(CASES) == {name for name, kind in METHODS.items() if kind.__module__.startswith("favae_jax")}
 
 
-@pytest.mark.parametrize("name", CASES)
+# The fine model runs all of Semi-StyleGAN's code, and AnnealedVAE differs from its parent only in defaults.
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("semi-stylegan", "annealed-vae")])
 def test_the_contract(name, rng):
     shape, fields = CASES[name]
     spec = spec_of(shape)
