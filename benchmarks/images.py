@@ -5,7 +5,6 @@
 
 import argparse
 import dataclasses
-import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,13 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 import favae_jax as fv
+from benchmarks.tables import DATA
 from favae_jax.config import dump_config, load_config
 from favae_jax.evaluation import evaluate
 from favae_jax.model import Model
 
 BASELINES = ("beta-vae", "annealed-vae", "factor-vae", "beta-tcvae", "infogan-cr")
-SHEETS = Path(os.environ.get("FAVAE_TEST_DATA", "../shared")) / "data" / "sprites"
+SHEETS = DATA / "sprites"
 SPRITES = {
     "data.source": str(SHEETS),
     "data.frames": True,

@@ -5,7 +5,6 @@ error rate of each group of latents on the takes left out. Runs are kept under -
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import pandas as pd
 from sklearn.decomposition import PCA
 
 import favae_jax as fv
+from benchmarks.tables import DATA
 from favae_jax.config import parse_overrides
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.sources import read
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/speakers"))
     arguments = parser.parse_args()
 
-    source = Path(os.environ.get("FAVAE_TEST_DATA", "../shared")) / "data" / "fsdd" / "fsdd_takes_0-9.zip"
+    source = DATA / "fsdd" / "fsdd_takes_0-9.zip"
     data = read(source, ReadOptions(pattern="{digit}_{speaker}_{take}"))
     factors = pd.DataFrame(data.factors, columns=data.factor_names)
     scored = factors["take"].astype(int).isin(arguments.takes).to_numpy()

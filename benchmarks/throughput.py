@@ -33,6 +33,8 @@ class Case(NamedTuple):
     members: int = 4
     parts: tuple[int, ...] = ()
     ensembles: bool = False
+    #: Time the log-likelihood of single images, each counted as a member-step, in place of training.
+    likelihood: bool = False
 
     def call(self, function: str, *arguments: Any, **options: Any) -> Any:
         """Call a function of the peer's module."""
@@ -41,6 +43,7 @@ class Case(NamedTuple):
 
 
 SOME_SPRITES = {"data.factor_sizes": [3, 6, 4, 4, 4]}
+DIGIT_SIZED = SOME_SPRITES | {"data.source": "dsprites", "data.resolution": 28, "method.name": "iwae"}
 CASES = {
     "favae-100": Case("wavy-100", {}, "favae", (100,), 16, ensembles=True),
     "favae-1000": Case("wavy-100", {"data.length": 1000}, "favae", (1000,), 16, ensembles=True),
@@ -50,6 +53,8 @@ CASES = {
     "beta-vae": Case("dsprites-beta-vae", SOME_SPRITES, "beta_vae", members=8, parts=(16,)),
     "fhvae": Case("wavy-fhvae", {}, "recurrent", ("fhvae",)),
     "dsae": Case("wavy-dsae", {}, "recurrent", ("dsae",)),
+    "iwae": Case("mnist-oiwae", DIGIT_SIZED, "iwae", ("train",), 8, ensembles=True),
+    "likelihood": Case("mnist-oiwae", DIGIT_SIZED, "iwae", ("likelihood",), 1, (250, 1000), likelihood=True),
 }
 
 
@@ -149,7 +154,7 @@ def variants(case: Case, device: str, members: int) -> dict[str, dict[str, Any]]
     one, each = {"processes": 1, "threads": cores}, {"processes": cores, "threads": 1}
     if device == "cpu":
         ways = {"one process": one, "a process per core": each}
-        ways |= {f"a process per core, {part} images at a time": each | {"part": part} for part in case.parts}
+        ways |= {f"a process per core, {part} at a time": each | {"part": part} for part in case.parts}
         if case.ensembles:
             ways["a vmap ensemble per core"] = each | {"ensemble": max(members // cores, 2)}
     else:
@@ -188,6 +193,25 @@ def probes() -> dict[str, Callable[[], float]]:
     }
 
 
+class LikelihoodWatch:
+    """`Model.log_likelihood` of a briefly trained member, in images per second."""
+
+    def __init__(self, case: Case) -> None:
+        import favae_jax as fv
+
+        with tempfile.TemporaryDirectory() as out:
+            self._model = fv.train(
+                case.preset, overrides=case.overrides | {"train.steps": 20}, out=out, quiet=True
+            ).member(0)
+            self._images = self._model.sample.rows(slice(200))
+        self.compile_seconds = len(self._images) * (1 / self.rate() - 1 / self.rate())
+
+    def rate(self) -> float:
+        """Images per second."""
+        began = time.perf_counter()
+        return len(self._model.log_likelihood(self._images)) / (time.perf_counter() - began)
+
+
 def compare(title: str, members: int | None, rounds: int) -> None:
     """Print one case's table."""
     import jax
@@ -204,7 +228,8 @@ def compare(title: str, members: int | None, rounds: int) -> None:
     grid = build_grid(load_config(case.preset, case.overrides | {"grid.seed": list(range(members))}))
     (group,) = form_groups(grid, grid.members)
     layout = layout_for(group.config, group.wave_size(members))
-    ours = Stopwatch(group, list(range(min(members, layout.size))), layout)
+    numbers = list(range(min(members, layout.size)))
+    ours = LikelihoodWatch(case) if case.likelihood else Stopwatch(group, numbers, layout)
     resident = psutil.Process().memory_info().rss
     losses = case.call("both_losses")
     np.testing.assert_allclose(*losses, rtol=2e-4)

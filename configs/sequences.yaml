@@ -1,11 +1,13 @@
-# Your own sequences: set data.source to a .npy, .npz or .ts file.
-# They are standardised and a tenth is held out. Small batches and a rate that starts at ten times the paper's
-# switch spare latents off sooner. Scores: docs/favae.md.
+# Your own sequences: set data.source to a file or folder.
+# They are standardised and a tenth is held out. A weak and a strong pull towards independent latents are each tried
+# with four seeds, and one member is selected without labels. Scores: docs/results.md.
 method:
-  name: favae
-  beta: auto
+  name: tc-favae
   learning_rate: 0.01
-  decay_steps: 5000
+  decay_steps: 15000
+grid:
+  method.independence: [2, 25]
+  seed: [0, 1, 2, 3]
 train:
-  steps: 5000
-  batch_size: 32
+  steps: 15000
+  batch_size: 64

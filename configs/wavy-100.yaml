@@ -1,7 +1,7 @@
 # 2D Wavy Reaching, 320 paths of 100 steps with 5 factors.
 # The paper's full model: ladder and capacity. Its published beta is 12; it weighs a loss whose error is summed
 # over the batch of 128, so here, with the error averaged, it is divided by 128.
-# Scores are in docs/favae.md, and costs in docs/performance.md.
+# Scores are in docs/results.md, and costs in docs/performance.md.
 method:
   name: favae
   beta: 0.09375
@@ -11,4 +11,4 @@ data:
   source: wavy
   length: 100
 train:
-  steps: 10000
+  steps: 20000

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from favae_jax import methods, metrics, nn, traversal
     from favae_jax.data.dataset import Dataset
     from favae_jax.errors import UsageError
+    from favae_jax.likelihood import log_likelihood
     from favae_jax.methods.base import register, static
     from favae_jax.runs import load
     from favae_jax.training import train
@@ -19,6 +20,7 @@ __all__ = [
     "Dataset",
     "UsageError",
     "load",
+    "log_likelihood",
     "methods",
     "metrics",
     "nn",
@@ -33,6 +35,7 @@ _HOMES = {
     "Dataset": "data.dataset",
     "UsageError": "errors",
     "load": "runs",
+    "log_likelihood": "likelihood",
     "register": "methods.base",
     "static": "methods.base",
     "train": "training",

@@ -167,6 +167,9 @@ def evaluate(
     run: RunFolder,
     keys: DataKeys = None,
     data: Annotated[str | None, Option(metavar="FILE", help="Default: the rows that the run keeps.")] = None,
+    likelihood: Annotated[
+        int | None, Option(metavar="SAMPLES", help="For a VAE's log_likelihood; 5000 is usual.")
+    ] = None,
     verify: Annotated[
         str | None, Option(metavar="FACTOR", help="For each group of latents' equal error rate.")
     ] = None,
@@ -186,7 +189,9 @@ def evaluate(
         raise UsageError(f"{keys[0]} says how to read --data, which is not given")
     opened, judge = runs.load(run), None if oracle is None else runs.load(oracle).member()
     rows = None if data is None else opened.read(data, overrides=parse_overrides(keys or []))
-    result = evaluation.evaluate(opened, rows, names, verify=verify, oracle=judge, inception=inception)
+    result = evaluation.evaluate(
+        opened, rows, names, likelihood=likelihood, verify=verify, oracle=judge, inception=inception
+    )
     notes = [f"{how['name']}: {how['note']}" for how in result.estimators if how["note"]]
     print(result.to_json() if as_json else "\n".join([text.short_table(result.table), *notes]))
     path = result.save(

@@ -1,6 +1,7 @@
 """Scoring every member of a run on its own sample or on other data."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import json
@@ -19,10 +20,13 @@ from favae_jax.engine.labels import estimator, l2_score
 from favae_jax.engine.scoring import as_sample, in_column_order, measure
 from favae_jax.errors import UsageError, unknown
 from favae_jax.files import Location, write, write_table
+from favae_jax.metrics.factors import named_factors
 from favae_jax.model import Model
 from favae_jax.runs import Run
 from favae_jax.selection import udr_across_seeds
 
+# Every row queries all the others, in every partition.
+MOST_RETRIEVED = 2_000
 _measure = jax.jit(measure)
 
 
@@ -50,6 +54,7 @@ def evaluate(
     data: Any = None,
     names: str | Sequence[str] | None = None,
     *,
+    likelihood: int | None = None,
     verify: str | None = None,
     oracle: Model | None = None,
     inception: Location | None = None,
@@ -59,6 +64,7 @@ def evaluate(
     Args:
         data: A `Dataset` or an array; by default the rows that the run keeps. Of images, 10,000 are scored.
         names: As for `metrics.score`. UDR is taken across the seeds of each setting.
+        likelihood: How many importance samples to take for the mean `log_likelihood` of the held-out rows.
         verify: A factor, such as the speaker, for each group of latents' equal error rate on held-out rows.
         oracle: A member of an `oracle` run, for `mig_gen` and `l2_gen`.
         inception: The file of Inception's weights, for `fid` against `data` or else the run's whole data.
@@ -91,6 +97,10 @@ def evaluate(
             )
             rows[model.number] = {name: value.item() for name, value in in_column_order(results).items()}
             encodings.append(encoding)
+            if likelihood is not None:
+                values = model.log_likelihood(fitted.rows(slice(held_out or None)), likelihood)
+                how = estimator(f"{likelihood:,} importance samples a row", len(values), [])
+                add([model.number], "log_likelihood", values.mean(), how)
             for found in (found for judge in judges if model.method.generative for found in judge(model)):
                 add([model.number], *found)
         mean, log_variance, _ = jax.tree.map(lambda *parts: np.stack(parts), *encodings)
@@ -101,6 +111,8 @@ def evaluate(
             how = {key: value for key, value in score.to_dict().items() if key != "value"}
             add(numbers, score.name, np.nan if score.value is None else score.value, how)
         for found in _verification(first, mean[:, : held_out or None], fitted, verify) if verify else ():
+            add(numbers, *found)
+        for found in _retrieval(first, mean[:, : min(held_out or len(fitted), MOST_RETRIEVED)], fitted):
             add(numbers, *found)
         if l2 := l2_score(mean, fitted, first.data, first.method, held_out):
             add(numbers, "l2", *l2)
@@ -130,6 +142,21 @@ def _verification(
     how = estimator("cosines of all pairs", len(classes), [factor])
     for name, part in (model.method.group_slices() or {"all": slice(None)}).items():
         yield f"eer_{name}", metrics.equal_error_rate(codes[..., part], classes), how
+
+
+def _retrieval(model: Model, codes: np.ndarray, data: Dataset) -> Iterator[image_scores.Found]:
+    """Each factor's mean average precision in its best partition, given the codes of the data's first rows."""
+    if model.partitions:
+        with contextlib.suppress(metrics.UndefinedScoreError):
+            factors = None if data.factors is None else data.factors[: codes.shape[1]]
+            classes, names = named_factors(factors, codes, names=data.factor_names or None)
+            best = np.asarray(metrics.retrieval_map(codes, classes, len(model.partitions))).max(-2)
+            for name, values in zip(names, best.T, strict=True):
+                yield (
+                    f"map_{name}",
+                    values,
+                    estimator("retrieval by the best partition", codes.shape[1], [name]),
+                )
 
 
 def _judges(

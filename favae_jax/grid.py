@@ -10,7 +10,7 @@ from typing import Any
 
 import pydantic_core
 
-from favae_jax.config import Config, DataConfig, Flat
+from favae_jax.config import Config, DataConfig, Flat, build_method
 from favae_jax.data.reaching import GENERATORS
 from favae_jax.data.sources import given, read
 from favae_jax.data.split import MOST_SCORED, Split, split
@@ -100,7 +100,7 @@ def build_grid(config: Config, data: Any = None) -> Grid:
         own = config.with_values(swept)
         if own.data not in loaded:
             loaded[own.data] = _load(grid, own.data, data)
-        unresolved = own.build_method()
+        unresolved, kind = own.build_method(), own.method.get("name", "favae")
         method = unresolved.resolve(grid.specs[data_name(loaded[own.data])], own.train.steps)
         if any(
             (stage.batch_size or own.train.batch_size) % config.train.data_parallel
@@ -108,18 +108,30 @@ def build_grid(config: Config, data: Any = None) -> Grid:
         ):
             raise UsageError("train.batch_size must be a multiple of train.data_parallel")
         run = {"train.steps": own.train.steps, "train.batch_size": own.train.batch_size, "seed": own.seed}
-        settings = _fields(own, method) | loaded[own.data] | run
+        settings = _fields(kind, method) | loaded[own.data] | run
         if (name := fingerprint(settings)) in seen:
             raise UsageError(f"the grid holds the same member twice: {swept}")
         seen.add(name)
-        checked = _fields(own, unresolved) | {f"data.{key}": value for key, value in own.data} | run
+        checked = _fields(kind, unresolved) | {f"data.{key}": value for key, value in own.data} | run
         grid.members.append(Member(settings, {key: checked.get(key) for key in keys}, method))
     return grid
 
 
-def _fields(config: Config, method: Method) -> Flat:
+def method_of(settings: Flat) -> Method:
+    """The method that a member's settings describe."""
+    return build_method(
+        {key.removeprefix("method."): v for key, v in settings.items() if key.startswith("method.")}
+    )
+
+
+def completed(settings: Flat) -> Flat:
+    """Saved settings, with the default of any field that their method has gained since."""
+    return _fields(settings["method.name"], method_of(settings)) | settings
+
+
+def _fields(name: str, method: Method) -> Flat:
     fields = {f"method.{field.name}": getattr(method, field.name) for field in dataclasses.fields(method)}
-    return pydantic_core.to_jsonable_python({"method.name": config.method.get("name", "favae"), **fields})
+    return pydantic_core.to_jsonable_python({"method.name": name, **fields})
 
 
 def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
@@ -144,6 +156,13 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
     bounded, (labels, names) = data.pixels or (generated and not standardise), labels_of(rows.train)
     sizes = tuple((labels.max(0) + 1).tolist())
     grid.specs[data_name(settings)] = Spec(
-        data.x.shape[1:], rows.variance, bounded, data.lengths is not None, len(rows.train), names, sizes
+        data.x.shape[1:],
+        rows.variance,
+        bounded,
+        data.lengths is not None,
+        len(rows.train),
+        names,
+        sizes,
+        rows.spread(),
     )
     return settings

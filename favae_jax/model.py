@@ -18,9 +18,10 @@ from favae_jax.data.dataset import Dataset
 from favae_jax.data.scaling import widened
 from favae_jax.engine.scoring import ACTIVE_VARIANCE, block_size
 from favae_jax.errors import UsageError, unknown
+from favae_jax.likelihood import SAMPLES, over_devices
 from favae_jax.manifest import DataRecord
 from favae_jax.methods.base import Encoding, Method, State
-from favae_jax.traversal import traverse
+from favae_jax.traversal import STEPS, interpolate, traverse
 
 BATCH_SIZE = 256
 TYPICAL_IMAGES = 512
@@ -127,6 +128,11 @@ class Model:
         return [f"z{j}, {groups[j]}" if groups else f"z{j}" for j in range(self.latents)]
 
     @property
+    def partitions(self) -> list[str]:
+        """The groups of latents that `method.partitions` made, if any."""
+        return [name for name in self.method.latent_groups() if name.startswith("part_")]
+
+    @property
     def factors(self) -> tuple[str, ...]:
         """The factor that each latent stands for, if the method has one latent for each."""
         return self.method.predicted_factors(self.data.spec)
@@ -214,16 +220,58 @@ class Model:
         )
         return codes, self.decode(codes, context)
 
-    def swap(self, x: Any, other: Any, group: str) -> Shaped[np.ndarray, "N *shape"]:
-        """Each row of `x` decoded with one group of latents, such as "static", from the same row of `other`."""
-        groups = self.method.group_slices()
-        if group not in groups:
-            raise unknown("group of latents", group, groups)
+    def resample(self, x: Any, seed: int = 0) -> Shaped[np.ndarray, "N *shape"]:
+        """Each row of `x` decoded from one draw of its posterior."""
+        encoding = self.posterior(x)
+        if encoding.log_variance is None:
+            raise UsageError(f"{type(self.method).__name__} has codes but no posterior to draw from")
+        return self.decode(jax.jit(Encoding.sample)(encoding, jax.random.key(seed)), encoding.context)
+
+    def log_likelihood(self, x: Any, samples: int = SAMPLES, seed: int = 0) -> Float[np.ndarray, " N"]:
+        """Each row's importance-sampled log p(x) in nats: in the data's units, or for pixels from 0 to 1."""
+        data, scaling = self.fit(x), self.data.scaling
+        values = over_devices(self.method, self.state, scaling.stored(data), data.mask, samples, seed)
+        if data.pixels:
+            return values
+        steps = data.x.shape[1] if data.lengths is None else data.lengths
+        return values - steps * sum(math.log(scale) for scale in scaling.scale if scale)
+
+    def _group(self, name: str) -> slice:
+        if name not in (groups := self.method.group_slices()):
+            raise unknown("group of latents", name, groups)
+        return groups[name]
+
+    def _pairs(self, x: Any, other: Any) -> tuple[Encoding, Encoding]:
         own, given = self.posterior(x), self.posterior(other)
         if len(own.mean) != len(given.mean):
-            raise UsageError(f"a swap needs pairs of rows, but got {len(own.mean)} and {len(given.mean)}")
+            raise UsageError(f"this needs pairs of rows, but got {len(own.mean)} and {len(given.mean)}")
+        return own, given
+
+    def interpolate(
+        self, x: Any, other: Any, group: str | None = None, steps: int = STEPS
+    ) -> Shaped[np.ndarray, "N steps *shape"]:
+        """Each row of `x`, with one group of latents, or all, moving in a line to those of that row of `other`."""
+        latents = range(self.latents)[slice(None) if group is None else self._group(group)]
+        own, given = self._pairs(x, other)
+
+        def decode(codes: np.ndarray) -> np.ndarray:
+            return self.decode(codes, jax.tree.map(lambda part: part.repeat(steps, 0), own.context))
+
+        size = len(own.mean) * steps
+        return np.asarray(interpolate(decode, own.mean, given.mean, steps, latents=latents, batch_size=size))
+
+    def transfer(self, x: Any, donors: Any, group: str) -> Shaped[np.ndarray, "N M *shape"]:
+        """Every row of `x` decoded with one group of latents from every donor."""
+        x, donors = self.fit(x), self.fit(donors)
+        rows, columns = np.indices((len(x), len(donors))).reshape(2, -1)
+        swapped = self.swap(x.rows(rows), donors.rows(columns), group)
+        return swapped.reshape(len(x), len(donors), *swapped.shape[1:])
+
+    def swap(self, x: Any, other: Any, group: str) -> Shaped[np.ndarray, "N *shape"]:
+        """Each row of `x` decoded with one group of latents, such as "static", from the same row of `other`."""
+        part, (own, given) = self._group(group), self._pairs(x, other)
         codes = np.array(own.mean)
-        codes[:, groups[group]] = given.mean[:, groups[group]]
+        codes[:, part] = given.mean[:, part]
         return self.decode(codes, (given if group == self.method.context_group else own).context)
 
     def edit(self, x: Any, changes: Mapping[str, float | str]) -> Shaped[np.ndarray, "N *shape"]:

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import pandas as pd
 
 from favae_jax import selection
-from favae_jax.config import Flat, build_method, data_options
+from favae_jax.config import Flat, data_options
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.sources import read
 from favae_jax.engine import checkpoints
 from favae_jax.engine.program import Row, start
 from favae_jax.errors import UsageError
 from favae_jax.folder import Folder, results_table
-from favae_jax.grid import data_name
+from favae_jax.grid import data_name, method_of
 from favae_jax.manifest import Choice, Manifest
 from favae_jax.model import Model
 
@@ -98,10 +98,7 @@ class Run:
 
         name = data_name(record.settings)
         data = self.manifest.data[name]
-        fields = {
-            key.removeprefix("method."): v for key, v in record.settings.items() if key.startswith("method.")
-        }
-        method = build_method(fields)
+        method = method_of(record.settings)
         if self._wave is None or self._wave[0] != record.checkpoint:
             like = jax.eval_shape(lambda: start(Row(method, jnp.uint32(0), jnp.bool_(True)), data.spec))
             self._wave = (

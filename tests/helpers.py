@@ -42,3 +42,17 @@ def contents(folder):
         for path in folder.rglob("*")
         if path.is_file() and path.name != ".favae-writer"
     }
+
+
+def linear_gaussian(kind, shape, **fields):
+    """A `SampledVAE` with no hidden layer and noise of variance 1, and a state with random weights."""
+    spec, random = fv.methods.Spec(shape, np.prod(shape).item()), np.random.default_rng(0)
+    method = kind(**{"architecture": "mlp", "hidden": (), "latents": (2,)} | fields).resolve(spec, 10)
+    state = jax.eval_shape(lambda: method.init(jax.random.key(0), spec))
+    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state)
+    scale = 0.5 / shape[0] ** 0.5
+    inner = jax.tree.map(lambda leaf: np.float32(random.normal(0, scale, leaf.shape)), state.params["inner"])
+    state = state.replace(params=state.params | {"inner": inner})
+    if hasattr(state, "dispersion"):
+        state = state.replace(dispersion=state.dispersion + method.dispersion)
+    return method, jax.device_put(state)

@@ -22,7 +22,7 @@ def test_presets_divide_the_published_beta_by_the_batch_size(name, published):
 
 def test_auto_beta_follows_the_datas_size_and_scale():
     def beta(*words):
-        return members("data.source=wavy", *words, config="sequences")[0].method.beta
+        return members("data.source=wavy", *words, config={})[0].method.beta
 
     assert beta("data.standardise=true", "data.length=1000") == 10 * beta("data.standardise=true") == 20
     assert beta() == pytest.approx(0.01 * 100 * wavy(100).x.var((0, 1)).sum(), rel=1e-3)

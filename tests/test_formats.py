@@ -1,12 +1,18 @@
 """A run folder of every released format still opens, gives the same codes, and resumes."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
 import favae_jax as fv
+from favae_jax.config import load_config
+from favae_jax.engine.resume import reconcile
 from favae_jax.evaluation import evaluate
+from favae_jax.grid import build_grid
+from favae_jax.manifest import Manifest
+from favae_jax.methods import FAVAE
 from tests.conftest import ROOT
 
 
@@ -22,3 +28,12 @@ def test_a_released_folder(tmp_path, name):
     resumed = fv.train(folder / "config.yaml", overrides={"train.steps": 210}, out=folder, quiet=True)
     assert resumed.curves.query("member == 1").step.tolist() == [200, 210]
     np.testing.assert_allclose(resumed.results.kl, run.results.kl, rtol=0.3)
+
+
+def test_a_saved_member_takes_the_default_of_a_field_that_it_lacks():
+    saved = json.loads((ROOT / "tests/formats/1/run.json").read_text())
+    for member in saved["members"]:
+        assert member["settings"].pop("method.ladder") is FAVAE.ladder
+    grid = build_grid(load_config(ROOT / "tests/formats/1/config.yaml"))
+    manifest, _ = reconcile(Manifest(**saved), grid)
+    assert [member.step for member in manifest.members] == [200, 200]

@@ -1,6 +1,7 @@
 """Files of named arrays: .npy, .npz, HDF5 and MATLAB. Nothing is unpickled."""
 
 import io
+import math
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,6 +20,8 @@ from favae_jax.errors import UsageError, unknown
 EAGER_BYTES = 2**28
 DSPRITES = ("shape", "scale", "orientation", "x", "y")
 SHAPES3D = ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation")
+#: Frey Faces has an image of this shape in each column.
+FREY = (28, 20, 1)
 LABELS = ("labels", "label", "y")
 
 
@@ -70,7 +73,10 @@ def read_matlab(path: epath.Path, options: ReadOptions) -> Dataset:
         raise UsageError("MATLAB's -v7.3 files are not read; save it with -v7") from None
     except (scipy.io.matlab.MatReadError, OSError, ValueError, TypeError, IndexError) as error:
         raise UsageError(f"it is not a whole MATLAB file ({error})") from None
-    return _guessed(path, dict(_variables(variables)), options)
+    arrays = dict(_variables(variables))
+    if list(arrays) == ["ff"] and arrays["ff"].dtype == np.uint8 and len(arrays["ff"]) == math.prod(FREY):
+        return Dataset(arrays["ff"].T.reshape(-1, *FREY))
+    return _guessed(path, arrays, options)
 
 
 def _variables(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:

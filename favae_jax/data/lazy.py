@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -52,3 +53,15 @@ class LazyPixels:
         kept = np.arange(len(self))[rows]
         identity = f"{self.identity} {hashlib.sha256(kept.tobytes()).hexdigest()}"
         return type(self)(lambda index: self.read(kept[index]), (len(kept), *self.shape[1:]), identity)
+
+
+def binarised(x: Any) -> Any:
+    """Each value white with probability value / 255, or else black. An image's own pixels seed its draws."""
+    if isinstance(x, LazyPixels):
+        return LazyPixels(lambda rows: binarised(x[rows]), x.shape, f"{x.identity} binarised")
+    out = np.empty_like(x)
+    for i, image in enumerate(x):
+        # NumPy promises that a bit generator's raw stream never changes.
+        draws = np.random.PCG64(zlib.crc32(image.tobytes())).random_raw(image.shape)
+        out[i] = 255 * (draws % 255 < image)
+    return out

@@ -35,6 +35,7 @@ class ReadOptions(pydantic.BaseModel):
     length: Annotated[int, Field(ge=2, le=100_000)] = 100
     resolution: Annotated[int, Field(ge=8, le=1024)] | None = None
     frames: bool = False
+    binarise: bool = False
     factor_sizes: tuple[Annotated[int, Field(ge=1, le=3)], Count, Count, Count, Count] = (3, 6, 40, 32, 32)
     colours: Count = 1
     design: Literal["full", "favae"] = "full"

@@ -8,12 +8,13 @@ from typing import Any
 
 from etils import epath
 
-from favae_jax.data import audio, columns, images
+from favae_jax.data import audio, columns, idx, images
 from favae_jax.data.arrays import read_hdf5, read_matlab, read_numpy
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.dsprites import dsprites
 from favae_jax.data.folders import Folder, blaming, suffix
 from favae_jax.data.labels import is_table
+from favae_jax.data.lazy import binarised
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.reaching import GENERATORS
 from favae_jax.data.sprites import is_sprites, read_sprites
@@ -63,6 +64,10 @@ def _shaped(data: Dataset, options: ReadOptions) -> Dataset:
         data = data.frames()
     if options.resolution and data.pixels:
         data = data.resized(options.resolution, options.resolution, data.x.shape[-1])
+    if options.binarise:
+        if not data.pixels:
+            raise UsageError(f"data.binarise is for images, not sequences of shape {data.x.shape}")
+        data = data.replaced(x=binarised(data.x))
     return data if options.factors is None else data.keeping(options.factors)
 
 
@@ -81,9 +86,12 @@ def _read(source: str, options: ReadOptions) -> Dataset:
         return dsprites(options) if source == "dsprites" else read_tfds(source.removeprefix("tfds:"), options)
     if is_sprites(path):
         return read_sprites(path, options)
+    if idx.NAME.search(source):
+        return idx.read_idx(epath.Path(source).expanduser())
     if ending not in READERS:
         raise UsageError(
             f"{'' if path.exists() else 'it does not exist; '}expected a folder, an image, a sound, "
+            "MNIST's images-idx3-ubyte, "
             f"a {', '.join(READERS)} or .zip file, tfds:NAME, or one of {', '.join(GENERATORS)}, dsprites"
         )
     return READERS[ending](epath.Path(source).expanduser(), options)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.lazy import LazyPixels
@@ -38,11 +38,22 @@ class Split:
 
     def baseline(self) -> float:
         """The squared error per scored example of always predicting the mean training example."""
-        train, scored = _measured(self.train), _measured(self.sample.rows(slice(self.held_out or None)))
+        return float(self._mean_error(self.sample.rows(slice(self.held_out or None))).sum())
+
+    def spread(self) -> float:
+        """The same for training examples, after scaling."""
+        error, scale = (
+            self._mean_error(self.train.rows(slice(len(self.sample)))),
+            np.array(self.scaling.scale),
+        )
+        return float(f"{(error[scale > 0] / scale[scale > 0] ** 2).sum():.4g}")
+
+    def _mean_error(self, rows: Dataset) -> Float[np.ndarray, " C"]:
+        train, rows = _measured(self.train), _measured(rows)
         steps = len(train) if train.mask is None else train.mask.sum(0)[:, None]
         mean = train.x.sum(0, dtype=np.float64) / np.maximum(steps, 1)
-        error = ((scored.x - mean) ** 2).sum(-1)
-        return float(error.sum(where=True if scored.mask is None else scored.mask) / len(scored))
+        real = True if rows.mask is None else rows.mask[..., None]
+        return ((rows.x - mean) ** 2).sum(tuple(range(mean.ndim)), where=real) / len(rows)
 
 
 def loaded(data: Dataset) -> Dataset:

@@ -20,23 +20,23 @@ class Curves:
     def __init__(self, numbers: Sequence[int]) -> None:
         self._numbers = numbers
         self._sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(numbers)))
-        self._steps = 0
+        self._steps: dict[str, int] = collections.Counter()  # a stage may add terms, or drop them
         self._points: list[tuple[int, float, dict[str, np.ndarray]]] = []
 
     def add(self, sums: Mapping[str, np.ndarray], steps: int) -> None:
         """Count a chunk of steps."""
         for name, values in sums.items():
             self._sums[name] += values
-        self._steps += steps
+            self._steps[name] += steps
 
     def log(self, step: int) -> None:
         """End the interval."""
         if self._steps:
             self._points.append(
-                (step, time.time(), {name: total / self._steps for name, total in self._sums.items()})
+                (step, time.time(), {name: total / self._steps[name] for name, total in self._sums.items()})
             )
         self._sums.clear()
-        self._steps = 0
+        self._steps.clear()
 
     def write(
         self, folder: Folder, save: int, reached: Sequence[int], scores: Mapping[str, np.ndarray]

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from favae_jax.config import Flat, dump_config
 from favae_jax.data.targets import Targets
 from favae_jax.errors import UsageError
-from favae_jax.grid import Grid, Member, fingerprint
+from favae_jax.grid import Grid, Member, completed, fingerprint
 from favae_jax.manifest import DataRecord, Manifest, MemberRecord
 
 LIBRARIES = ("favae_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -21,6 +21,8 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
     old = old if old is not None and old.saves else None  # before the first save there is nothing to lose
     manifest = Manifest() if old is None else old.model_copy(deep=True)
     config = dump_config(grid.config)
+    for record in manifest.members:
+        record.settings = completed(record.settings)
     members = _match(manifest, grid.members, config)
     if old is not None:
         for key in ("halving.at", "halving.keep"):

@@ -6,9 +6,13 @@ from favae_jax.methods.dsae import DSAE
 from favae_jax.methods.favae import FAVAE
 from favae_jax.methods.fhvae import FHVAE
 from favae_jax.methods.infogan import InfoGANCR
+from favae_jax.methods.mix import MIX
 from favae_jax.methods.oracle import Oracle
+from favae_jax.methods.overdispersed import OIWAE, OVAE
+from favae_jax.methods.sampled import IWAE, SampledVAE
 from favae_jax.methods.semi_stylegan import SemiStyleGAN, SemiStyleGANFine
 from favae_jax.methods.stylegan import InfoStyleGAN
+from favae_jax.methods.tc_favae import TCFAVAE
 from favae_jax.methods.total_correlation import BetaTCVAE, FactorVAE
 from favae_jax.methods.vae import VAE
 from favae_jax.methods.video import VideoFAVAE
@@ -17,7 +21,12 @@ __all__ = [
     "DSAE",
     "FAVAE",
     "FHVAE",
+    "IWAE",
     "METHODS",
+    "MIX",
+    "OIWAE",
+    "OVAE",
+    "TCFAVAE",
     "VAE",
     "AnnealedVAE",
     "Batch",
@@ -30,6 +39,7 @@ __all__ = [
     "InfoStyleGAN",
     "Method",
     "Oracle",
+    "SampledVAE",
     "SemiStyleGAN",
     "SemiStyleGANFine",
     "Spec",

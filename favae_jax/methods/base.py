@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
@@ -30,6 +31,11 @@ def static(default: Any) -> Any:
     return struct.field(pytree_node=False, default=default)
 
 
+def normal(key: Array, *shape: int) -> Array:
+    """Standard normal noise. Drawn flat, its loop vectorises; fenced, it is not drawn again for the gradient."""
+    return fence(jax.random.normal(key, (math.prod(shape),), jnp.float32)).reshape(shape)
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
     """What a method may know of the data before it sees any.
@@ -43,6 +49,7 @@ class Spec:
         rows: How many examples there are to train on.
         factor_names: The factors that vary, in the order of a batch's labels.
         factor_sizes: Their numbers of classes.
+        spread: The summed squared error of always predicting the mean example.
     """
 
     shape: tuple[int, ...]
@@ -52,6 +59,7 @@ class Spec:
     rows: int = 0
     factor_names: tuple[str, ...] = ()
     factor_sizes: tuple[int, ...] = ()
+    spread: float = 0.0
 
     @property
     def kind(self) -> str:
@@ -97,10 +105,13 @@ class Encoding(NamedTuple):
 
     def sample(self, key: Array) -> Float[Array, "B D"]:
         """One draw from each posterior."""
+        return self.at(normal(key, *self.mean.T.shape).T)[0]
+
+    def at(self, noise: Float[Array, "*S B D"]) -> tuple[Float[Array, "*S B D"], Float[Array, "*S B D"]]:
+        """The codes z that standard normal `noise` stands for, and each latent's log N(z; 0, 1) - log q(z)."""
         assert self.log_variance is not None
-        # Drawn flat, the loop vectorises; fenced, it is not drawn again for the gradient.
-        noise = fence(jax.random.normal(key, (self.mean.size,), jnp.float32)).reshape(self.mean.T.shape).T
-        return self.mean + jnp.exp(self.log_variance / 2) * noise
+        codes = self.mean + jnp.exp(self.log_variance / 2) * noise
+        return codes, (noise**2 - codes**2 + self.log_variance) / 2
 
 
 class Clock(struct.PyTreeNode):
@@ -165,6 +176,12 @@ class Method(struct.PyTreeNode):
         """Random codes and contexts for `decode`, one for each real example in `x`."""
         shape = jax.eval_shape(self.encode, state, x).mean.shape
         return Encoding(jax.random.normal(key, shape, jnp.float32))
+
+    def log_weights(
+        self, state: State, x: Float[Array, "B *shape"], mask: Array | None, key: Array, samples: int
+    ) -> Float[Array, "S B"]:
+        """log p(x, z) - log q(z | x) for S draws of z from each posterior. Only VAEs define it."""
+        raise UsageError(f"{type(self).__name__} is not a VAE, so it has no likelihood")
 
     def predicted_factors(self, spec: Spec) -> tuple[str, ...]:
         """The factor that each latent should equal once scaled to [0, 1], for the L2 scores; may be empty."""

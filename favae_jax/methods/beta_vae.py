@@ -1,26 +1,26 @@
 """The beta-VAE (Higgins et al., 2017) and AnnealedVAE (Burgess et al., 2018), for images or sequences."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
 from jaxtyping import Array
-from pydantic import Field, NonNegativeInt
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Auto, Batch, Precision, Spec, listed, register, static
-from favae_jax.methods.favae import FAVAE
+from favae_jax.methods import densities
+from favae_jax.methods.base import Auto, Batch, Encoding, Precision, Spec, Terms, register, static
+from favae_jax.methods.favae import FAVAE, Levels
 from favae_jax.methods.optimise import summed_in_parts
-from favae_jax.methods.vae import VAE, Capacities
+from favae_jax.methods.prose import Partitioned
+from favae_jax.methods.vae import VAE, Capacities, VAEState
 from favae_jax.nn import conv
 from favae_jax.nn.convnet import WIDTHS, ConvVAE
 
-Levels = Annotated[tuple[NonNegativeInt, ...], listed, Field(min_length=1, max_length=12)]
-
 
 @register("beta-vae")
-class BetaVAE(FAVAE):
+class BetaVAE(Partitioned, FAVAE):
     """The VAE objective with disentanglement_lib's network for images, and the ladder for sequences.
 
     Attributes:
@@ -35,6 +35,10 @@ class BetaVAE(FAVAE):
 
     # What `beta=auto` is under a Bernoulli likelihood, for 64 x 64 pixels.
     usual_beta: ClassVar[float] = 4.0
+
+    def latent_groups(self) -> Mapping[str, int]:
+        levels = super().latent_groups()
+        return self.partition_groups(sum(levels.values())) if self.partitions > 1 or self.prose else levels
 
     def resolve(self, spec: Spec, steps: int) -> Self:
         if spec.kind == "sequences":
@@ -71,11 +75,28 @@ class BetaVAE(FAVAE):
         decoder, params = network.decoder.unbind()
 
         def cross_entropy(params: Any, codes: Array, x: Array) -> Array:
-            logits = decoder.apply(params, codes)
-            return (jax.nn.softplus(logits) - logits * (x + 1) / 2).sum()
+            return -densities.bernoulli(decoder.apply(params, codes), x).sum()
 
         parts = conv.parts_for(len(codes), math.prod(decoder.shape[:2]) // 4 * decoder.widths[0])
         return summed_in_parts(cross_entropy, parts, params, codes, batch.x)
+
+    def log_density(self, state: VAEState, codes: Array, x: Array, mask: Array | None) -> Array:
+        if self.likelihood == "gaussian":
+            return super().log_density(state, codes, x, mask)
+        logits = state.apply(
+            jax.lax.collapse(codes, 0, 2), method=lambda network, flat: network.decoder(flat)
+        )
+        return densities.bernoulli(logits, x)
+
+    def refined(self, state: VAEState, codes: Array, batch: Batch) -> Array:
+        def error(codes: Array) -> Array:
+            fixed = jax.lax.stop_gradient(state)
+            return fixed.apply(codes, batch, method=lambda *given: self.summed_error(*given), mutable=True)[0]
+
+        return self.turned(codes, error)
+
+    def regulariser(self, state: Any, encoding: Encoding, codes: Array, key: Array) -> tuple[Any, Terms]:
+        return self.prose_penalty(encoding.mean)
 
 
 @register("annealed-vae")

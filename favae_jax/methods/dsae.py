@@ -10,7 +10,8 @@ from flax import struct
 from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from favae_jax.methods.base import Batch, Clock, Encoding, Method, Spec, Terms, register, static
+from favae_jax.methods import densities
+from favae_jax.methods.base import Batch, Clock, Encoding, Method, Spec, Terms, normal, register, static
 from favae_jax.methods.optimise import adam, descend
 from favae_jax.nn.ops import fence, masked
 from favae_jax.nn.recurrent import unpack
@@ -47,22 +48,22 @@ class StaticDynamic(Method):
         return {"reconstruction": error, "kl": kl, "kl_static": static_kl, "kl_dynamic": dynamic_kl}
 
 
-def normal(key: Array, size: int) -> Float[Array, " size"]:
-    """Standard normal noise that is drawn once, not again for the gradient."""
-    return fence(jax.random.normal(key, (size,), jnp.float32))
-
-
 def sample(posterior: Encoding, noise: Array) -> Array:
     """The draw from `posterior` that standard normal `noise` stands for."""
+    return posterior.at(noise)[0]
+
+
+def _relative(posterior: Encoding, mean: Array, log_variance: Array | float) -> Encoding:
+    """The posterior in units in which N(mean, exp(log_variance)) is standard."""
     assert posterior.log_variance is not None
-    return posterior.mean + jnp.exp(posterior.log_variance / 2) * noise
+    return Encoding(
+        (posterior.mean - mean) * jnp.exp(-log_variance / 2), posterior.log_variance - log_variance
+    )
 
 
 def kl_between(posterior: Encoding, mean: Array, log_variance: Array | float) -> Array:
     """Each latent's KL(posterior || N(mean, exp(log_variance))), in nats."""
-    assert posterior.log_variance is not None
-    distance = (posterior.mean - mean) * jnp.exp(-log_variance / 2)
-    return Encoding(distance, posterior.log_variance - log_variance).kl()
+    return _relative(posterior, mean, log_variance).kl()
 
 
 class DSAEState(struct.PyTreeNode):
@@ -137,6 +138,25 @@ class DSAE(StaticDynamic):
         )(state.params)
         params, moments = descend(ADAM, self.learning_rate, state.params, grads, state.moments)
         return state.replace(params=params, moments=moments), terms
+
+    def log_weights(
+        self, state: DSAEState, x: Float[Array, "B T C"], mask: Array | None, key: Array, samples: int
+    ) -> Float[Array, "S B"]:
+        copies = jax.tree.map(
+            lambda part: jnp.concatenate(jnp.broadcast_to(part, (samples, *part.shape))), Batch(x, mask)
+        )
+        network, noise, (steps, lengths) = (
+            state.bound(),
+            self.noise(key, copies),
+            unpack(copies.x, copies.mask),
+        )
+        f, of_f = Encoding(*network.encode_static(steps, lengths)).at(noise[0])
+        posterior = Encoding(*network.encode_dynamic(steps, f, lengths))
+        z = sample(posterior, noise[1])
+        _, of_z = _relative(posterior, *network.prior(z)).at(noise[1])
+        log_ratio = of_f.sum(0) + masked(of_z, None if copies.mask is None else copies.mask.T).sum((0, 1))
+        variance = densities.implied_variance(self.beta)
+        return densities.gaussian(network.decode(f, z).T, variance, x, mask) + log_ratio.reshape(samples, -1)
 
     def encode(
         self, state: DSAEState, x: Float[Array, "B T C"], mask: Bool[Array, "B T"] | None = None

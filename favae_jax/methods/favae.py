@@ -7,9 +7,11 @@ import flax.linen as nn
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Spec, register, static
+from favae_jax.methods.base import Spec, listed, register, static
 from favae_jax.methods.vae import VAE
 from favae_jax.nn import LadderVAE
+
+Levels = Annotated[tuple[NonNegativeInt, ...], listed, Field(min_length=1, max_length=12)]
 
 
 @register("favae")
@@ -22,7 +24,7 @@ class FAVAE(VAE):
         widths: Channels of the encoder's convolutions, two per level; by default they double up to 192.
     """
 
-    latents: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=12)] = static((8, 4, 2))
+    latents: Levels = static((8, 4, 2))
     ladder: bool = static(True)
     widths: tuple[PositiveInt, ...] | None = static(None)
 

@@ -13,8 +13,10 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from pydantic import NonNegativeFloat, PositiveInt
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, register, static
-from favae_jax.methods.dsae import StaticDynamic, kl_between, normal, sample
+from favae_jax.methods import densities
+from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, normal, register, static
+from favae_jax.methods.densities import LOG_TAU
+from favae_jax.methods.dsae import StaticDynamic, kl_between, sample
 from favae_jax.methods.optimise import adam, descend
 from favae_jax.nn.ops import batch_last, fence, masked, product
 from favae_jax.nn.segments import ConvolutionalSegments, RecurrentSegments
@@ -25,7 +27,6 @@ ADAM = adam(0.95)
 SPREAD = 0.25
 #: Without a floor, the likelihood of a constant or noiseless channel has no maximum.
 LEAST_VARIANCE = 1e-4
-LOG_TAU = math.log(2 * math.pi)
 
 
 class FHVAEState(struct.PyTreeNode):
@@ -195,6 +196,34 @@ class FHVAE(StaticDynamic):
         )(params)
         params, moments = descend(ADAM, self.learning_rate, params, grads, state.moments)
         return state.replace(params=params, statistics=statistics, moments=moments), terms
+
+    def log_weights(
+        self, state: FHVAEState, x: Float[Array, "B T C"], mask: Array | None, key: Array, samples: int
+    ) -> Float[Array, "S B"]:
+        """Of whole sequences, with mu2 integrated out. A step that two segments cover counts in the first."""
+        network, lengths, static = state.bound(), lengths_of(x, mask), self.latents[0]
+        starts, counts = self._tile(lengths, x.shape[1])
+        segments, real = self._cut(x, mask, starts)
+        noise = normal(key, samples, len(segments), sum(self.latents))
+        z2, of_z2 = Encoding(*network.encode_static(segments, real, False)).at(noise[..., :static])
+
+        def given(z2: Array, noise: Array) -> tuple[Array, Array]:
+            z1, of_z1 = Encoding(*network.encode_dynamic(segments, z2, real, False)).at(noise)
+            return network.decode(jnp.hstack([z2, z1]), False), of_z1
+
+        decoded, of_z1 = jax.vmap(given)(z2, noise[..., static:])
+        decoded, channels = lax.collapse(decoded, 0, 2), x.shape[2]
+        learned = jnp.exp(decoded[..., channels:]) + LEAST_VARIANCE
+        variance = learned if self.decoder == "gaussian" else densities.implied_variance(self.beta)
+        place, number = starts[..., None] + jnp.arange(self.segment), jnp.arange(starts.shape[1])
+        new = (place >= number[:, None] * self.segment) & (place < lengths[:, None, None])
+        each = densities.gaussian(decoded[..., :channels], variance, segments, lax.collapse(new, 0, 2))
+        # `at` took z2's prior for N(0, I). Here the N segments' z2 are Gaussian with covariance I / 4 + 11'.
+        each += of_z1.sum(2) + (of_z2 + z2**2 * (1 - 1 / SPREAD) / 2 - math.log(SPREAD) / 2).sum(2)
+        used = number < counts[:, None]
+        total = z2.reshape(samples, *starts.shape, -1).sum(2, where=used[..., None])
+        shared = (total**2).sum(2) / SPREAD / (SPREAD + counts) - static * jnp.log1p(counts / SPREAD)
+        return each.reshape(samples, *starts.shape).sum(2, where=used) + shared / 2
 
     def encode(
         self, state: FHVAEState, x: Float[Array, "B T C"], mask: Bool[Array, "B T"] | None = None

@@ -2,11 +2,9 @@
 
 from typing import Annotated, Any, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jaxtyping import Array, Float, Int
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -25,47 +23,13 @@ from favae_jax.methods.base import (
     register,
     static,
 )
-from favae_jax.methods.optimise import adam, descend
+from favae_jax.methods.player import Player
 from favae_jax.nn import conv
 from favae_jax.nn.convnet import WIDTHS
 from favae_jax.nn.infogan import Critic, Generator
 
-ADAM = adam(0.5)
 # The authors' dSprites schedule: 288,000 of 322,560 steps.
 PLAIN_SHARE = 25 / 28
-
-
-class Player(struct.PyTreeNode):
-    """One network with its running statistics and its optimiser's moments."""
-
-    params: Any
-    statistics: Any
-    moments: optax.OptState
-    network: nn.Module = struct.field(pytree_node=False)
-
-    @classmethod
-    def fresh(cls, network: nn.Module, key: Array, *shapes: tuple[int, ...]) -> Self:
-        """New weights for inputs of the given shapes."""
-        inputs = (jax.ShapeDtypeStruct((1, *shape), jnp.float32) for shape in shapes)
-        variables = dict(network.lazy_init(key, *inputs, train=False))
-        params = variables.pop("params")
-        return cls(params, variables, ADAM.init(params), network)
-
-    def __call__(self, *inputs: Array) -> Any:
-        return self.network.apply({"params": self.params, **self.statistics}, *inputs, train=False)
-
-    def learning(self, *inputs: Array) -> tuple[Any, Any]:
-        """The outputs in training, and the updated running statistics."""
-        variables = {"params": self.params, **self.statistics}
-        return self.network.apply(variables, *inputs, train=True, mutable=list(self.statistics))
-
-    def updated(self, loss: Any, rate: Any) -> tuple[Self, Terms]:
-        """One step on `loss(player) -> (value, (terms, statistics))`."""
-        grads, (terms, statistics) = jax.grad(lambda params: loss(self.replace(params=params)), has_aux=True)(
-            self.params
-        )
-        params, moments = descend(ADAM, rate, self.params, grads, self.moments)
-        return self.replace(params=params, statistics=statistics, moments=moments), terms
 
 
 @register("infogan-cr")

@@ -65,9 +65,10 @@ class _Penalised(BetaVAE):
         """An estimate in nats."""
         raise NotImplementedError
 
-    def regulariser(self, state: Any, encoding: Encoding, codes: Array) -> tuple[Any, Terms]:
+    def regulariser(self, state: Any, encoding: Encoding, codes: Array, key: Array) -> tuple[Any, Terms]:
         estimate = self.total_correlation(state, encoding, codes)
-        return self.gamma * estimate, {"total_correlation": estimate}
+        penalty, terms = super().regulariser(state, encoding, codes, key)
+        return penalty + self.gamma * estimate, terms | {"total_correlation": estimate}
 
     def init(self, key: Array, spec: Spec) -> CorrelationState:
         return CorrelationState(**vars(super().init(key, spec)), rows=spec.rows)

@@ -1,5 +1,6 @@
 """The VAE objective with per-group capacity, for any encoder and decoder."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 import flax.linen as nn
@@ -11,7 +12,20 @@ from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Method, Spec, Stage, Terms, listed, static
+from favae_jax.methods import densities
+from favae_jax.methods.base import (
+    Auto,
+    Batch,
+    Clock,
+    Encoding,
+    Method,
+    Spec,
+    Stage,
+    Terms,
+    listed,
+    normal,
+    static,
+)
 from favae_jax.methods.optimise import adam, cosine, descend, progress
 from favae_jax.nn.ops import batch_last, masked
 
@@ -29,7 +43,7 @@ class VAEState(struct.PyTreeNode):
     params: Any
     statistics: Any
     moments: optax.OptState
-    capacity: Float[Array, " groups"]
+    capacity: Any
     network: nn.Module = struct.field(pytree_node=False)
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
@@ -37,7 +51,51 @@ class VAEState(struct.PyTreeNode):
         return self.network.apply({"params": self.params, **self.statistics}, *args, **kwargs)
 
 
-class VAE(Method):
+def _autoencode(module: Any, x: Array) -> Array:
+    return module.decode(module.encode(x, None, False)[0], False)
+
+
+def fresh(
+    network: nn.Module,
+    key: Array,
+    shape: tuple[int, ...],
+    optimiser: optax.GradientTransformation = ADAM,
+    use: Callable[[Any, Array], Any] = _autoencode,
+) -> VAEState:
+    """New weights for the layers that `use(network, x)` reaches, with no capacity."""
+    variables = dict(network.lazy_init(key, jax.ShapeDtypeStruct((1, *shape), jnp.float32), method=use))
+    params = variables.pop("params")
+    return VAEState(params, variables, optimiser.init(params), None, network)
+
+
+class Autoencoding(Method):
+    """A method whose `VAEState` holds an encoder of Gaussian posteriors and a decoder, under the prior N(0, I)."""
+
+    def encode(
+        self, state: VAEState, x: Float[Array, "B *shape"], mask: Bool[Array, "B T"] | None = None
+    ) -> Encoding:
+        return Encoding(*state.apply(x, mask, False, method="encode"))
+
+    def decode(
+        self, state: VAEState, codes: Float[Array, "B D"], context: Any = None
+    ) -> Float[Array, "B *shape"]:
+        return state.apply(codes, False, method="decode")
+
+    def log_density(
+        self, state: VAEState, codes: Float[Array, "S B D"], x: Float[Array, "B *shape"], mask: Array | None
+    ) -> Float[Array, "S B"]:
+        """log p(x | codes)."""
+        raise NotImplementedError
+
+    def log_weights(
+        self, state: VAEState, x: Float[Array, "B *shape"], mask: Array | None, key: Array, samples: int
+    ) -> Float[Array, "S B"]:
+        encoding = self.encode(state, x, mask)
+        codes, log_ratio = encoding.at(normal(key, samples, *encoding.mean.shape))
+        return self.log_density(state, codes, x, mask) + log_ratio.sum(2)
+
+
+class VAE(Autoencoding):
     """Minimises  squared error + beta * sum_g |KL_g - C_g(step)|  with Adam.
 
     Error and KL are summed over an example and averaged over the batch. C_g rises linearly from 0 to
@@ -87,16 +145,9 @@ class VAE(Method):
         )
 
     def init(self, key: Array, spec: Spec) -> VAEState:
-        return self._fresh(self.network(spec), key, spec.shape, jnp.asarray(self.capacity, jnp.float32))
-
-    def _fresh(self, network: nn.Module, key: Array, shape: tuple[int, ...], capacity: Array) -> VAEState:
-        def autoencode(module: Any, x: Array) -> Array:
-            return module.decode(module.encode(x, None, False)[0], False)
-
-        example = jax.ShapeDtypeStruct((1, *shape), jnp.float32)
-        variables = dict(network.lazy_init(key, example, method=autoencode))
-        params = variables.pop("params")
-        return VAEState(params, variables, ADAM.init(params), capacity, network)
+        return fresh(self.network(spec), key, spec.shape).replace(
+            capacity=jnp.asarray(self.capacity, jnp.float32)
+        )
 
     def _group_kl(self, encoding: Encoding) -> Float[Array, " groups"]:
         kl = encoding.kl().mean(0)
@@ -113,8 +164,16 @@ class VAE(Method):
             return ((decoded - batch.x) ** 2).sum()
         return (masked(decoded.T - batch.x.T, None if batch.mask is None else batch.mask.T) ** 2).sum()
 
+    def log_density(self, state: VAEState, codes: Array, x: Array, mask: Array | None) -> Float[Array, "S B"]:
+        decoded = self.decode(state, jax.lax.collapse(codes, 0, 2))
+        return densities.gaussian(decoded, densities.implied_variance(self.beta), x, mask)
+
+    def refined(self, state: VAEState, codes: Float[Array, "B D"], batch: Batch) -> Float[Array, "B D"]:
+        """What the decoder sees in training."""
+        return codes
+
     def regulariser(
-        self, state: VAEState, encoding: Encoding, codes: Float[Array, "B D"]
+        self, state: VAEState, encoding: Encoding, codes: Float[Array, "B D"], key: Array
     ) -> tuple[Any, Terms]:
         """What a subclass adds to the loss, and its terms."""
         return 0, {}
@@ -131,14 +190,18 @@ class VAE(Method):
         def autoencode(module: Any) -> tuple[Encoding, Array, Array]:
             encoding = Encoding(*module.encode(seen, batch.mask, True))
             codes = encoding.sample(key)
-            return encoding, codes, self.summed_error(module, codes, batch) / len(codes)
+            return (
+                encoding,
+                codes,
+                self.summed_error(module, self.refined(state, codes, batch), batch) / len(codes),
+            )
 
         (encoding, codes, error), statistics = state.apply(
             method=autoencode, mutable=list(state.statistics), rngs={"dropout": jax.random.fold_in(key, 1)}
         )
         kl = self._group_kl(encoding)
         capacity = state.capacity * progress(self._taken(clock), self.capacity_steps)
-        penalty, terms = self.regulariser(state, encoding, codes)
+        penalty, terms = self.regulariser(state, encoding, codes, jax.random.fold_in(key, 4))
         loss = error + self.beta * jnp.abs(kl - capacity).sum() + penalty
         terms |= {"loss": loss, "reconstruction": error, "kl": kl.sum(), "capacity": capacity.sum()}
         terms |= {f"kl_{name}": kl[i] for i, name in enumerate(self.latent_groups())}
@@ -168,17 +231,7 @@ class VAE(Method):
     def enter(self, state: VAEState, batch: Batch, key: Array, clock: Clock) -> VAEState:
         """Start again from new weights, with the pilot's KL in each group as that group's capacity."""
         capacity = self._group_kl(self.encode(state, batch.x, batch.mask))
-        return state.replace(**vars(self._fresh(state.network, key, batch.x.shape[1:], capacity)))
-
-    def encode(
-        self, state: VAEState, x: Float[Array, "B *shape"], mask: Bool[Array, "B T"] | None = None
-    ) -> Encoding:
-        return Encoding(*state.apply(x, mask, False, method="encode"))
-
-    def decode(
-        self, state: VAEState, codes: Float[Array, "B D"], context: Any = None
-    ) -> Float[Array, "B *shape"]:
-        return state.apply(codes, False, method="decode")
+        return state.replace(**vars(fresh(state.network, key, batch.x.shape[1:])) | {"capacity": capacity})
 
     def columns(self, state: VAEState) -> Terms:
         names = list(self.latent_groups()) or ["total"]

@@ -16,7 +16,7 @@ from favae_jax.metrics.predictability import sap, sap_discrete
 from favae_jax.metrics.ranking import udr
 from favae_jax.metrics.resampling import Interval, bootstrap
 from favae_jax.metrics.robustness import irs
-from favae_jax.metrics.sampled import mig_sampled
+from favae_jax.metrics.sampled import mig_sampled, mutual_information_sampled
 from favae_jax.metrics.scoring import DEFAULT_NAMES, NAMES, Score, resolve_names, score
 from favae_jax.metrics.separability import explicitness
 from favae_jax.metrics.verification import equal_error_rate
@@ -52,6 +52,7 @@ __all__ = [
     "modularity",
     "modularity_from_matrix",
     "mutual_information",
+    "mutual_information_sampled",
     "resolve_names",
     "retrieval_map",
     "sap",

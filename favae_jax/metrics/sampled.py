@@ -1,6 +1,7 @@
 """MIG from samples of the posteriors, without bins."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,37 @@ def mig_sampled(
         active: (..., D), the latents to keep.
         factor_sizes: Classes of each factor. Needed only when the factors are traced.
     """
+    members, factors = _checked(means, log_variances, factors, key, samples, bins, active, factor_sizes)
+    require(members["means"].shape[-1] > 1, "MIG needs at least two latents")
+    return run(_mig_sampled, members, factors, key, samples=samples)
+
+
+def mutual_information_sampled(
+    means: Data,
+    log_variances: Data,
+    factors: Data,
+    key: PRNGKeyArray,
+    *,
+    samples: int = SAMPLES,
+    bins: int = BINS,
+    active: Data = None,
+    factor_sizes: Sequence[int] | None = None,
+) -> Float[Array, "... D K"]:
+    """The I(z_j; v_k) in nats from which `mig_sampled` takes its gap, for the same arguments."""
+    members, factors = _checked(means, log_variances, factors, key, samples, bins, active, factor_sizes)
+    return run(_information, members, factors, key, samples=samples)
+
+
+def _checked(
+    means: Data,
+    log_variances: Data,
+    factors: Data,
+    key: PRNGKeyArray,
+    samples: int,
+    bins: int,
+    active: Data,
+    factor_sizes: Sequence[int] | None,
+) -> tuple[dict[str, Any], Factors]:
     check_key(key)
     check_count("samples", samples)
     means = as_codes(means, "means")
@@ -50,13 +82,12 @@ def mig_sampled(
     log_variances = as_codes(log_variances, "log_variances")
     check_same_shape("means", means, "log_variances", log_variances)
     factors = as_factors(factors, means, factor_sizes, bins)
-    require(means.shape[-1] > 1, "MIG needs at least two latents")
     members = {
         "means": narrow(means),
         "log_variances": log_variances.astype(jnp.float32),
         "active": as_mask(active, means),
     }
-    return run(_mig_sampled, members, factors, key, samples=samples)
+    return members, factors
 
 
 def draw(
@@ -68,18 +99,23 @@ def draw(
     return chosen, jax.random.normal(noise_key, (len(chosen), samples // len(chosen), latents), jnp.float32)
 
 
-def _mig_sampled(
+def _information(
     means: Float[Array, "N D"],
     log_variances: Float[Array, "N D"],
     active: Bool[Array, " D"],
     factors: Factors,
     key: PRNGKeyArray,
     samples: int,
-) -> Float[Array, ""]:
+) -> Float[Array, "D K"]:
     # Beyond this limit a posterior is already a point or flat, and ratios of densities would overflow.
     log_scales = jnp.clip(log_variances, -70, 70) / 2
     chosen, noise = draw(key, len(means), means.shape[1], samples)
     log_shares = mean_log_shares(means.T, log_scales.T, factors, chosen, noise)
-    entropy = factors.entropy()
-    information = jnp.where(active[:, None], jnp.maximum(entropy + log_shares, 0), 0)
-    return factors.mean(ratio(gap(information, axis=0), entropy))
+    return jnp.where(active[:, None], jnp.maximum(factors.entropy() + log_shares, 0), 0)
+
+
+def _mig_sampled(
+    means: Array, log_variances: Array, active: Array, factors: Factors, key: PRNGKeyArray, samples: int
+) -> Float[Array, ""]:
+    information = _information(means, log_variances, active, factors, key, samples)
+    return factors.mean(ratio(gap(information, axis=0), factors.entropy()))

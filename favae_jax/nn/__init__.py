@@ -2,7 +2,8 @@
 
 from favae_jax.nn.convnet import ConvVAE
 from favae_jax.nn.ladder import LadderVAE
+from favae_jax.nn.mlp import MLPVAE
 from favae_jax.nn.stylegan import InfoStyleGAN
 from favae_jax.nn.video import VideoLadderVAE
 
-__all__ = ["ConvVAE", "InfoStyleGAN", "LadderVAE", "VideoLadderVAE"]
+__all__ = ["MLPVAE", "ConvVAE", "InfoStyleGAN", "LadderVAE", "VideoLadderVAE"]

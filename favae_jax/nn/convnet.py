@@ -47,9 +47,9 @@ def grid_of(shape: tuple[int, ...], width: int) -> tuple[int, int, int]:
     return -(-shape[0] // STRIDE), -(-shape[1] // STRIDE), width
 
 
-def to_whole_blocks(images: Float[Array, "B H W C"]) -> Float[Array, "B height width C"]:
-    """Zeros below and to the right, so that four halvings are exact."""
-    return jnp.pad(images, ((0, 0), (0, -images.shape[1] % STRIDE), (0, -images.shape[2] % STRIDE), (0, 0)))
+def to_whole_blocks(images: Float[Array, "B H W C"], side: int = STRIDE) -> Float[Array, "B height width C"]:
+    """Zeros below and to the right, so that halvings are exact: by default, four of them."""
+    return jnp.pad(images, ((0, 0), (0, -images.shape[1] % side), (0, -images.shape[2] % side), (0, 0)))
 
 
 def _dense(features: int) -> nn.Dense:

@@ -11,6 +11,8 @@ from favae_jax.nn import ops
 from favae_jax.nn.layers import Down, Lift, Linear, Output, Up
 
 WIDEST = 192
+# Without a KL term a variance may grow until its noise drowns its level, and then overflow.
+MOST_LOG_VARIANCE = 4.0
 
 
 class LadderVAE(nn.Module):
@@ -85,7 +87,7 @@ class LadderVAE(nn.Module):
             if size:
                 posteriors.append(jnp.split(self.head[str(level)](hidden.reshape(-1, x.shape[0])), 2))
         mean, log_variance = (jnp.concatenate(parts).T for parts in zip(*posteriors, strict=True))
-        return mean, log_variance
+        return mean, jnp.minimum(log_variance, MOST_LOG_VARIANCE)
 
     def decode(self, codes: Float[Array, "B D"], train: bool = False) -> Float[Array, "B T C"]:
         """The sequences that `codes` stand for."""

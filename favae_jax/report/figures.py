@@ -302,3 +302,15 @@ def draw_curves(curves: pd.DataFrame, selected: int | None) -> Figure:
         ax.set_title(literal(term), fontsize=9)
     figure.supxlabel("step", fontsize=9)
     return figure
+
+
+def draw_gradient_variance(curves: pd.DataFrame, swept: pd.DataFrame) -> Figure:
+    """The mean over seeds, with a line for each setting. `swept` has each member's values of the swept keys."""
+    figure, [[ax]] = panels(1, 1, (5, 3))
+    names = curves.member.map({member: ", ".join(map(str, swept.loc[member])) for member in swept.index})
+    for name, own in curves.dropna(subset="gradient_variance").groupby(names, sort=False):
+        ax.plot(own.groupby("step").gradient_variance.mean(), marker=".", label=literal(name))
+    ax.set(xlabel="step", ylabel="variance, summed over the weights", yscale="log")
+    if 1 < len(ax.lines) <= 10:
+        ax.legend(title=literal(", ".join(swept)), frameon=False, fontsize=8, title_fontsize=8)
+    return figure

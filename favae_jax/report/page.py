@@ -56,6 +56,8 @@ def write_report(
     drawn = {f"sweep-{key}": figures.draw_sweep(table, key, scores) for key in swept}
     if len(curves := run.curves):
         drawn["curves"] = figures.draw_curves(curves, None if model is None else model.number)
+    if "gradient_variance" in curves:
+        drawn["gradient-variance"] = figures.draw_gradient_variance(curves, table[swept])
     sliders = None
     if model is not None:
         drawn |= _information(model, run.folder.path / "figures" / "information.csv")
@@ -67,7 +69,9 @@ def write_report(
         if model.method.context_group:
             drawn["swaps"] = _swaps(model)
         if model.data.spec.kind != "sequences":
-            drawn["samples"] = _samples(model)
+            drawn |= _samples(model)
+        if model.partitions and pictures.suits(model.data.spec.shape):
+            drawn |= _partitions(model)
         sliders = _sliders(model.traversal(SLIDER_STEPS))
 
     images = {}
@@ -137,11 +141,33 @@ def _beside(examples: Dataset, decoded: np.ndarray, name: str) -> Figure:
     return figures.draw_reconstructions(originals, copies, name)
 
 
-def _samples(model: Model) -> Figure:
+def _grid(examples: np.ndarray, rows: Sequence[str], columns: Sequence[str] = ()) -> Figure:
+    cells = pictures.middle(pictures.as_pictures(examples))
+    return pictures.draw_grid(cells, rows, columns or [""] * cells.shape[1])
+
+
+def _samples(model: Model) -> dict[str, Figure]:
     rows, columns = SAMPLES
     _, examples = model.generate(rows * columns)
-    cells = pictures.middle(pictures.as_pictures(examples.reshape(*SAMPLES, *examples.shape[1:])))
-    return pictures.draw_grid(cells, [""] * rows, [""] * columns)
+    drawn = {"samples": _grid(examples.reshape(*SAMPLES, *examples.shape[1:]), [""] * rows)}
+    given = model.sample.rows(slice(columns))
+    if model.posterior(given).log_variance is not None:
+        draws = np.stack([given.x, *(model.resample(given, seed) for seed in range(rows))])
+        drawn["posterior-samples"] = _grid(draws, ["data", *["draw"] * rows])
+    return drawn
+
+
+def _partitions(model: Model) -> dict[str, Figure]:
+    base, donors = model.sample.rows(slice(1)), model.sample.rows(np.arange(1, 9) % len(model.sample))
+    parts, goal = model.partitions[: figures.MOST_LATENTS], donors.rows(slice(1))
+    names = [name.replace("_", " ") for name in parts]
+    paths = [np.concatenate([base.x, model.interpolate(base, goal, part)[0], goal.x]) for part in parts]
+    given = [np.concatenate([base.x, model.transfer(base, donors, part)[0]]) for part in parts]
+    top = np.concatenate([np.full_like(base.x, base.x.max()), donors.x])
+    return {
+        "interpolation": _grid(np.stack(paths), names, ["from", *[""] * (len(paths[0]) - 2), "to"]),
+        "transfer": _grid(np.stack([top, *given]), ["donor", *names]),
+    }
 
 
 def _sliders(traversal: Traversal) -> dict[str, Any]:

@@ -144,7 +144,14 @@ class Faces(Ramps):
         for i in range(4):
             yield i, {{"image": png(np.full((9 + i, 12, 3), (i, 9, 0), np.uint8)), "attributes": {{"Bald": i > 1}}}}
 
-for builder in (Ramps, Dots, Faces):
+class Digits(Ramps):
+    def _info(self):
+        mnist = tfds.builder_cls("mnist")._info(self)
+        return tfds.core.DatasetInfo(builder=self, features=mnist.features, supervised_keys=mnist.supervised_keys)
+    def _generate_examples(self):
+        return ((i, {{"image": png(np.full((28, 28), 255 * (i % 2), np.uint8)), "label": i}}) for i in range(4))
+
+for builder in (Ramps, Dots, Faces, Digits):
     builder(file_format="array_record").download_and_prepare()
 data = read("tfds:ramps")
 print(data.x.shape, (data.x[:, 0, 0] == data.factors[:, 0]).all())
@@ -152,7 +159,11 @@ data = read("tfds:dots")
 print(data.factor_names, (data.x[:].reshape(6, 64) == 255 * np.eye(64)[data.factors[:, 0]]).all())
 data = read("tfds:faces", ReadOptions(resolution=8))
 print(data.x.shape, data.factor_names, ((data.x[:][:, 0, 0, 0] > 1) == data.factors[:, 0]).all())
+data = read("tfds:digits", ReadOptions(binarise=True))
+print(data.x.shape, (data.x[:].mean((1, 2, 3)) == 255 * (data.factors[:, 0] % 2)).all())
 """
     (tmp_path / "make.py").write_text(script)
     done = subprocess.run([sys.executable, tmp_path / "make.py"], capture_output=True, text=True)
-    assert done.stdout.endswith("(6, 4, 2) True\n('x',) True\n(4, 8, 8, 3) ('Bald',) True\n"), done.stderr
+    assert done.stdout.endswith(
+        "(6, 4, 2) True\n('x',) True\n(4, 8, 8, 3) ('Bald',) True\n(4, 28, 28, 1) True\n"
+    ), done.stderr

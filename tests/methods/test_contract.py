@@ -20,6 +20,8 @@ SEQUENCE, IMAGE, CLIP = (12, 2), (8, 8, 3), (3, 8, 8, 1)
 SCHEDULES = {"capacity": 2, "capacity_steps": 20, "decay_steps": 20, "precision": "float32"}
 CONVOLUTIONS = {"widths": [2, 2, 2, 2]}
 STYLE = {"width": 4, "noise": 3, "mapping": [4], "precision": "float32"}
+SAMPLED = {"latents": 2, "hidden": [4], "samples": 2, "decay_steps": 20}
+PROSE = {"latents": 4, "partitions": 2, "prose": True}
 CASES = {
     "favae": (SEQUENCE, {"latents": [2], "capacity": 2, "capacity_steps": 20, "decay_steps": 20}),
     "video-favae": (
@@ -37,11 +39,19 @@ CASES = {
     "oracle": (IMAGE, CONVOLUTIONS | {"decay_steps": 20}),
     "fhvae": (SEQUENCE, {"latents": [2, 2], "hidden": 4, "layers": 1, "segment": 5}),
     "dsae": (SEQUENCE, {"latents": [2, 2], "hidden": 4}),
+    "tc-favae": (SEQUENCE, {"latents": [2], "capacity": 2, "capacity_steps": 20, "decay_steps": 20}),
+    "vae": (IMAGE, SAMPLED | {"likelihood": "gaussian"}),
+    "iwae": (IMAGE, SAMPLED),
+    "ovae": (SEQUENCE, SAMPLED),
+    "oiwae": (IMAGE, SAMPLED | {"variance_steps": 9}),
+    "mix": (IMAGE, PROSE | {"width": 1, "precision": "float32"}),
 }
+# Fields that methods gained after their release; saved runs take their defaults.
+GAINED = {"partitions", "prose", "orthogonality", "cayley"}
 
 
 def spec_of(shape):
-    return Spec(shape, 10, True, False, 16, ("a", "b"), (2, 4))
+    return Spec(shape, 10, True, False, 16, ("a", "b"), (2, 4), 5)
 
 
 def is_kernel(path):
@@ -56,8 +66,10 @@ def test_every_method_has_a_case():
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ("semi-stylegan", "annealed-vae")])
 def test_the_contract(name, rng):
     shape, fields = CASES[name]
-    spec = spec_of(shape)
+    spec, fields = spec_of(shape), fields | (PROSE if name in ("beta-vae", "factor-vae") else {})
     method = build_method({"name": name, **fields}).resolve(spec, 100)
+    # These are copied into a member's state at the start.
+    idle = {"capacity", "dispersion"} | (set() if fields.get("prose") else GAINED)
     assert method.resolve(spec, 100) == method
     x, labels = np.float32(rng.uniform(-1, 1, (16, *shape))), np.int32(rng.integers([2, 4], size=(16, 2)))
     # Any weights will do, and these need no compiling.
@@ -66,6 +78,7 @@ def test_the_contract(name, rng):
         lambda path, leaf: rng.uniform(-0.4 if is_kernel(path) else 0.1, 0.6, leaf.shape).astype(leaf.dtype),
         like,
     )
+    state = jax.device_put(state)
 
     @functools.partial(jax.jit, compiler_options=QUICK)
     def use(method, x):
@@ -88,8 +101,7 @@ def test_the_contract(name, rng):
     assert "loss" in terms and np.isfinite(flat(method)).all()
     np.testing.assert_allclose(use(method, np.concatenate([x[:1], -x[1:]]))[2][0], codes[0], rtol=1e-6)
     for field in dataclasses.fields(method):
-        # A member's capacity is copied into its state at the start.
-        if field.metadata.get("pytree_node", True) and field.name != "capacity":
+        if field.metadata.get("pytree_node", True) and field.name not in idle:
             value = jax.tree.map(lambda old: type(old)(old / 2), getattr(method, field.name))
             assert (flat(method.replace(**{field.name: value})) != flat(method)).any(), field.name
     assert use._cache_size() == 1
@@ -101,7 +113,7 @@ def layout(name):
     method = build_method({"name": name, **fields}).resolve(spec_of(shape), 100)
     state = jax.eval_shape(lambda: method.init(jax.random.key(0), spec_of(shape)))
     leaves = {jax.tree_util.keystr(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(state)}
-    return fingerprint([leaves, sorted(field.name for field in dataclasses.fields(method))])
+    return fingerprint([leaves, sorted({field.name for field in dataclasses.fields(method)} - GAINED)])
 
 
 def test_saved_runs_keep_their_layout():
@@ -118,7 +130,7 @@ def test_data_of_another_kind_is_refused(name):
         build_method({"name": name, **fields}).resolve(spec_of(IMAGE if shape == CLIP else CLIP), 100)
 
 
-@pytest.mark.parametrize("name", ["video-favae", "beta-vae", "infogan-cr", "semi-stylegan-fine"])
+@pytest.mark.parametrize("name", ["video-favae", "beta-vae", "infogan-cr", "semi-stylegan-fine", "mix"])
 def test_a_vmapped_bfloat16_step_lowers_for_accelerators(name):
     shape, fields = CASES[name]
     spec = spec_of(shape)
