@@ -22,6 +22,7 @@ CHANGES = {
     "long-ramp": {"method.capacity_steps": "auto"},
     "closed-gates": {"method.name": "favae-initial", "method.gate": 0},
     "small-weights": {"method.name": "favae-initial", "method.weights": 0.25},
+    "half-beta": {},  # which depends on the cell
     "batch-128": {"train.batch_size": 128},
 }
 
@@ -52,12 +53,12 @@ def main() -> None:
     warnings.simplefilter("ignore", fv.metrics.ScoreWarning)  # the binned MIG's bias is what is being shown
     hosts.configure()
     preset, overrides = config_of(arguments.set, arguments.model)
+    halved = {"half-beta": {"method.beta": overrides["method"]["beta"] / 2}}
+    changes = {"": {}} | CHANGES | halved
     print_row("Change", "MIG", "Binned", "Error", "From means", "Active latents", heading=True)
     for change in ["", *arguments.changes]:
         out = arguments.out / arguments.set / (arguments.model + f"-{change}" * bool(change))
-        table = fv.train(
-            preset, overrides=overrides | (CHANGES[change] if change else {}), out=out, quiet=True
-        ).results
+        table = fv.train(preset, overrides=overrides | changes[change], out=out, quiet=True).results
         errors = spread(table.reconstruction_sampled, 3), spread(table.reconstruction, 3)
         print_row(
             change or "none",

@@ -12,5 +12,5 @@ data:
 train:
   steps: 100000
   batch_size: 20
-  log_every: 50
+  log_every: 100
   checkpoint_every: 50000

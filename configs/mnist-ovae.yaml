@@ -9,5 +9,5 @@ data:
 train:
   steps: 300000
   batch_size: 20
-  log_every: 50
+  log_every: 100
   checkpoint_every: 50000

@@ -8,6 +8,10 @@ class UsageError(ValueError):
     """A bad config, file or folder. The command line exits with 2."""
 
 
+class NoLikelihoodError(UsageError):
+    """A likelihood was asked of a model that has none."""
+
+
 class RunError(RuntimeError):
     """Training could not go on, through no fault of its input. The command line exits with 1."""
 

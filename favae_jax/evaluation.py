@@ -18,7 +18,7 @@ from favae_jax.data.dataset import Dataset
 from favae_jax.data.split import MOST_SCORED, loaded, shuffled
 from favae_jax.engine.labels import estimator, l2_score
 from favae_jax.engine.scoring import as_sample, in_column_order, measure
-from favae_jax.errors import UsageError, unknown
+from favae_jax.errors import NoLikelihoodError, UsageError, unknown
 from favae_jax.files import Location, write, write_table
 from favae_jax.metrics.factors import named_factors
 from favae_jax.model import Model
@@ -98,9 +98,7 @@ def evaluate(
             rows[model.number] = {name: value.item() for name, value in in_column_order(results).items()}
             encodings.append(encoding)
             if likelihood is not None:
-                values = model.log_likelihood(fitted.rows(slice(held_out or None)), likelihood)
-                how = estimator(f"{likelihood:,} importance samples a row", len(values), [])
-                add([model.number], "log_likelihood", values.mean(), how)
+                add([model.number], *_likelihood(model, fitted.rows(slice(held_out or None)), likelihood))
             for found in (found for judge in judges if model.method.generative for found in judge(model)):
                 add([model.number], *found)
         mean, log_variance, _ = jax.tree.map(lambda *parts: np.stack(parts), *encodings)
@@ -142,6 +140,15 @@ def _verification(
     how = estimator("cosines of all pairs", len(classes), [factor])
     for name, part in (model.method.group_slices() or {"all": slice(None)}).items():
         yield f"eer_{name}", metrics.equal_error_rate(codes[..., part], classes), how
+
+
+def _likelihood(model: Model, data: Dataset, samples: int) -> image_scores.Found:
+    """The mean log-likelihood. A member that has none must not stop the others from being scored."""
+    how = estimator(f"{samples:,} importance samples a row", len(data), [])
+    try:
+        return "log_likelihood", model.log_likelihood(data, samples).mean(), how
+    except NoLikelihoodError as error:
+        return "log_likelihood", np.nan, how | {"note": str(error)}
 
 
 def _retrieval(model: Model, codes: np.ndarray, data: Dataset) -> Iterator[image_scores.Found]:

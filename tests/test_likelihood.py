@@ -6,9 +6,10 @@ import pytest
 from scipy import stats
 
 import favae_jax as fv
+from favae_jax.evaluation import evaluate
 from favae_jax.methods import DSAE, FAVAE, FHVAE, IWAE, MIX, Spec
 from tests.conftest import QUICK
-from tests.helpers import linear_gaussian, waves
+from tests.helpers import linear_gaussian, train_toy, waves
 
 
 def test_a_linear_model_has_its_closed_form_in_the_datas_units(small_run, monkeypatch):
@@ -63,3 +64,8 @@ def test_what_has_no_likelihood_is_refused(small_run):
     ]:
         with pytest.raises(fv.UsageError, match=message):
             dataclasses.replace(model, method=method).log_likelihood(waves(), samples)
+
+
+def test_a_member_without_a_likelihood_gets_a_note(tmp_path):
+    result = evaluate(train_toy(tmp_path, method__beta=0), names=[], likelihood=10)
+    assert result.table.log_likelihood.isna().all() and "beta=0" in result.estimators[0]["note"]

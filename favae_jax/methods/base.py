@@ -13,7 +13,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
 
-from favae_jax.errors import UsageError
+from favae_jax.errors import NoLikelihoodError, UsageError
 from favae_jax.nn.ops import fence
 
 State = Any
@@ -181,7 +181,7 @@ class Method(struct.PyTreeNode):
         self, state: State, x: Float[Array, "B *shape"], mask: Array | None, key: Array, samples: int
     ) -> Float[Array, "S B"]:
         """log p(x, z) - log q(z | x) for S draws of z from each posterior. Only VAEs define it."""
-        raise UsageError(f"{type(self).__name__} is not a VAE, so it has no likelihood")
+        raise NoLikelihoodError(f"{type(self).__name__} is not a VAE, so it has no likelihood")
 
     def predicted_factors(self, spec: Spec) -> tuple[str, ...]:
         """The factor that each latent should equal once scaled to [0, 1], for the L2 scores; may be empty."""

@@ -7,16 +7,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.errors import UsageError
+from favae_jax.errors import NoLikelihoodError
 from favae_jax.nn.ops import fence
 
 LOG_TAU = math.log(2 * math.pi)
+PER_LOGARITHM = 16
 
 
 @jax.custom_jvp
 def _bernoulli(logits: Float[Array, "S B N"], ones: Float[Array, "B N"]) -> Float[Array, "S B"]:
-    # Where 1 + exp rounds to 1 the term is negligible anyway, and XLA:CPU's log1p costs as much as the decoder.
-    return (logits * ones - jnp.maximum(logits, 0) - jnp.log(1 + jnp.exp(-jnp.abs(logits)))).sum(2)
+    """The sum of  ones * logit - softplus(logit), with one logarithm for several pixels, as that is what costs."""
+    parts = math.gcd(ones.shape[1], PER_LOGARITHM)
+    pieces = list(zip(jnp.split(fence(logits), parts, 2), jnp.split(ones, parts, 1), strict=True))
+    linear = sum(logit * one - jnp.maximum(logit, 0) for logit, one in pieces)
+    return fence(linear - jnp.log(math.prod(1 + jnp.exp(-jnp.abs(logit)) for logit, _ in pieces))).sum(2)
 
 
 _bernoulli.defjvps(
@@ -50,5 +54,7 @@ def gaussian(
 def implied_variance(beta: Any) -> Any:
     """The variance at which  squared error + beta * KL  is beta times a negative ELBO."""
     if isinstance(beta, float) and not beta:
-        raise UsageError("with squared error and method.beta=0 a model has no noise, and so no likelihood")
+        raise NoLikelihoodError(
+            "with squared error and method.beta=0 a model has no noise, and so no likelihood"
+        )
     return beta / 2

@@ -26,15 +26,14 @@ from favae_jax.methods.base import (
     static,
 )
 from favae_jax.methods.favae import FAVAE, Levels
-from favae_jax.methods.optimise import cosine, descend
+from favae_jax.methods.optimise import cosine, descend, wide_adam
 from favae_jax.methods.vae import Autoencoding, VAEState, fresh
 from favae_jax.nn import MLPVAE, ConvVAE, LadderVAE
 from favae_jax.nn.mlp import Perceptron
 
 Hidden = Annotated[tuple[Annotated[int, Field(gt=0, le=2**16)], ...], listed, Field(max_length=32)]
 
-# These networks are mostly a few large matrices, which one buffer for all moments would only copy.
-ADAM = optax.scale_by_adam()
+ADAM = wide_adam()
 #: Without a floor, the likelihood of a constant value has no maximum.
 LEAST_VARIANCE = 1e-6
 # A log-variance that is a single weight has far to go, and Adam moves it by only its rate at each step.

@@ -3,12 +3,14 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 
 from favae_jax.errors import UsageError
 from favae_jax.methods import IWAE, OIWAE, OVAE, Batch, Clock, SampledVAE, Spec, densities
+from favae_jax.methods.optimise import wide_adam
 from favae_jax.methods.overdispersed import widen
 from tests.helpers import linear_gaussian
 
@@ -96,8 +98,8 @@ def test_the_logged_variance_is_that_of_the_gradient():
 
 
 def test_densities_of_pixels_from_0_to_1(rng):
-    x, values = np.float32(rng.integers(2, size=(2, 3, 3, 1))), np.float32(rng.normal(0, 9, (4, 2, 3, 3, 1)))
-    flat = values.reshape(8, 3, 3, 1)
+    x, values = np.float32(rng.integers(2, size=(2, 4, 6, 1))), np.float32(rng.normal(0, 9, (4, 2, 4, 6, 1)))
+    flat = values.reshape(8, 4, 6, 1)
     expected = special.log_expit(np.where(x, values, -values)).sum((2, 3, 4))
     np.testing.assert_allclose(jit(densities.bernoulli)(flat, 2 * x - 1), expected, rtol=1e-5)
     expected = stats.norm.logpdf(x, (values + 1) / 2, 1.5).sum((2, 3, 4))
@@ -116,3 +118,12 @@ def test_densities_of_pixels_from_0_to_1(rng):
 def test_fields_that_do_not_fit_are_refused(shape, fields, message):
     with pytest.raises(UsageError, match=message):
         IWAE(**fields).resolve(Spec(shape, 1), 10)
+
+
+def test_wide_adam_is_adam(rng):
+    grads = np.float32(rng.normal(size=(20, 3)) * [1e-8, 1, 100])
+
+    def directions(adam):
+        return jax.lax.scan(lambda state, grad: adam.update(grad, state)[::-1], adam.init(grads[0]), grads)[1]
+
+    np.testing.assert_allclose(directions(wide_adam()), directions(optax.scale_by_adam()), rtol=1e-3)
