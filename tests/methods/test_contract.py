@@ -78,6 +78,8 @@ def test_the_contract(name, rng):
         lambda path, leaf: rng.uniform(-0.4 if is_kernel(path) else 0.1, 0.6, leaf.shape).astype(leaf.dtype),
         like,
     )
+    if hasattr(state, "dispersion"):
+        state = state.replace(dispersion=state.dispersion + 2)  # which is at least 1
     state = jax.device_put(state)
 
     @functools.partial(jax.jit, compiler_options=QUICK)

@@ -65,7 +65,8 @@ def plain_ladder(params, statistics, x, latents, train):
             d = act(f"up_{i}", up(f"up_{i}", d, hidden[i].shape[2])) if i else up("output", d, x.shape[1])
     out = params["output"]
     decoded = jnp.tanh((d.transpose(0, 2, 1) + out["bias"]) @ out["mix_kernel"].T + out["mix_bias"])
-    return (decoded, *(jnp.hstack([heads[level][k] for level in sorted(heads)]) for k in (0, 1))), updated
+    mean, log_variance = (jnp.hstack([heads[level][k] for level in sorted(heads)]) for k in (0, 1))
+    return (decoded, mean, jnp.minimum(log_variance, 4)), updated
 
 
 @pytest.mark.parametrize(
