@@ -18,7 +18,7 @@ from favae_jax.metrics.program import blocks, map_in_blocks, working_set
 
 SAMPLES, MOST_SAMPLES = 5_000, 10**7
 # A call takes about this many working sets, so that Ctrl-C is heard and the devices finish together.
-CALL_SIZE = 256
+CALL_SIZE = 32
 
 
 @functools.partial(jax.jit, static_argnames="samples")
