@@ -142,14 +142,9 @@ class DSAE(StaticDynamic):
     def log_weights(
         self, state: DSAEState, x: Float[Array, "B T C"], mask: Array | None, key: Array, samples: int
     ) -> Float[Array, "S B"]:
-        copies = jax.tree.map(
-            lambda part: jnp.concatenate(jnp.broadcast_to(part, (samples, *part.shape))), Batch(x, mask)
-        )
-        network, noise, (steps, lengths) = (
-            state.bound(),
-            self.noise(key, copies),
-            unpack(copies.x, copies.mask),
-        )
+        copies = Batch(jnp.tile(x, (samples, 1, 1)), None if mask is None else jnp.tile(mask, (samples, 1)))
+        network, noise = state.bound(), self.noise(key, copies)
+        steps, lengths = unpack(copies.x, copies.mask)
         f, of_f = Encoding(*network.encode_static(steps, lengths)).at(noise[0])
         posterior = Encoding(*network.encode_dynamic(steps, f, lengths))
         z = sample(posterior, noise[1])

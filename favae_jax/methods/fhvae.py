@@ -117,7 +117,7 @@ class FHVAE(StaticDynamic):
 
     def noise(self, key: Array, batch: Batch) -> tuple[Int[Array, " B"], Float[Array, "B D"]]:
         """A step's random draws: where each segment starts, and standard normals for `[z2, z1]`."""
-        draws = normal(key, len(batch.x) * (sum(self.latents) + 1)).reshape(len(batch.x), -1)
+        draws = normal(key, len(batch.x), sum(self.latents) + 1)
         latest = jnp.maximum(lengths_of(batch.x, batch.mask) - self.segment, 0)
         # On a CPU each call of the generator is a slow loop, so one normal is turned into a uniform.
         starts = (jax.scipy.special.ndtr(draws[:, 0]) * (latest + 1)).astype(jnp.int32)

@@ -132,8 +132,7 @@ def _beside(examples: Dataset, decoded: np.ndarray, name: str) -> Figure:
     if pictures.suits(decoded.shape[1:]):
         both = np.stack([examples.x, decoded])
         both = both if examples.mask is None else np.where(examples.mask[..., None], both, both.min())
-        cells = pictures.middle(pictures.as_pictures(both))
-        return pictures.draw_grid(cells, ["data", name], [f"example {i}" for i in range(len(examples))])
+        return _grid(both, ["data", name], [f"example {i}" for i in range(len(examples))])
     lengths = [None] * len(examples) if examples.lengths is None else examples.lengths.tolist()
     originals, copies = (
         [row[:length] for row, length in zip(rows, lengths, strict=True)] for rows in (examples.x, decoded)
