@@ -17,7 +17,7 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[bench]'
-	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

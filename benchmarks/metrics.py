@@ -1,30 +1,19 @@
-"""Times each metric against its plain form, after checking that the two agree.
+"""Each metric against its plain NumPy and scikit-learn form, on the same arrays, once the two are seen to agree."""
 
-    python -m benchmarks.metrics                      # every metric at 10,000 rows, then the checks below
-    python -m benchmarks.metrics mig irs --rows 737280
-    python -m benchmarks.metrics import cli members posteriors
-
-Both sides get NumPy arrays and run in turn. Times are medians with the quartiles in brackets.
-"""
-
-import argparse
 import functools
-import os
-import resource
-import subprocess
-import sys
-import tempfile
-import time
 import warnings
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from benchmarks.timing import Rows, peaks, race, seconds, spread
 from favae_jax import metrics
 
+SMALL, LARGE = 10_000, 737_280
+#: Those whose plain form ends in seconds on all of dSprites.
+AT_LARGE = ("mig", "sap", "irs", "factor_vae", "beta_vae", "total_correlation", "l2")
 FACTOR_SIZES = (3, 6, 40, 32, 32)  # dSprites
 LATENTS = 10
 MODELS = 5
@@ -45,11 +34,11 @@ def make_data(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return codes.astype(np.float32), factors
 
 
-def make_cases(rows: int, dtype: str) -> dict[str, Case]:
+def make_cases(rows: int) -> dict[str, Case]:
     from benchmarks import metrics_reference as plain
 
     codes, factors = make_data(rows)
-    codes, key = codes.astype(dtype), jax.random.key(0)
+    key = jax.random.key(0)
     log_variances, targets = np.full_like(codes, -3), codes[::-1].copy()
     models = functools.cache(lambda: np.stack([make_data(rows, seed)[0] for seed in range(MODELS)]))
     kl, few = np.ones((MODELS, LATENTS)), (codes[: rows // 20], factors[: rows // 20])
@@ -67,6 +56,7 @@ def make_cases(rows: int, dtype: str) -> dict[str, Case]:
 
     return {
         "mig": same("mig", codes, factors),
+        "mig_float64": same("mig", codes.astype(np.float64), factors),
         "mig_quantile": Case(
             lambda: metrics.mig(codes, factors, binning="quantile"),
             lambda: plain.mig_quantile(codes, factors),
@@ -96,116 +86,35 @@ def make_cases(rows: int, dtype: str) -> dict[str, Case]:
     }
 
 
-def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(function())
-    return time.perf_counter() - start, result
-
-
-def repeat(function: Callable[[], Any], seconds: float) -> list[float]:
-    times = [timed(function)[0]]
-    while sum(times) < seconds:
-        times.append(timed(function)[0])
-    return times
-
-
-def spread(times: list[float]) -> str:
-    low, median, high = np.quantile(times, [0.25, 0.5, 0.75]) * 1e3
-    return f"{median:.4g} ms [{low:.4g}, {high:.4g}]"
-
-
-def compare(name: str, case: Case, rounds: int) -> None:
-    cold, result = timed(case.ours)
-    ours, plain = [], []
-    for _ in range(rounds):
-        seconds, expected = timed(case.plain)
-        np.testing.assert_allclose(result, expected, atol=case.tolerance, err_msg=name)
-        plain += [seconds] if seconds > 0.1 else repeat(case.plain, 0.1)
-        time.sleep(0.2)  # the other side's thread pools spin for a while after their work
-        ours += repeat(case.ours, 0.2)
-    print(
-        f"{name:24} {spread(ours):32} plain {spread(plain):32} {np.median(plain) / np.median(ours):6.1f}x  "
-        f"first call {cold:.2f} s, differs by {np.abs(np.subtract(result, expected)).max():.0e}",
-        flush=True,
-    )
-
-
-def python(*arguments: str, **environment: str) -> str:
-    command = [sys.executable, *arguments]
-    return subprocess.run(
-        command, check=True, stdout=subprocess.PIPE, text=True, env=os.environ | environment
-    ).stdout
-
-
-def time_import(rounds: int) -> None:
-    script = (
-        "import jax, time; t = time.perf_counter(); import favae_jax.metrics; print(time.perf_counter() - t)"
-    )
-    print("import, beyond jax:", spread([float(python("-c", script)) for _ in range(rounds)]))
-
-
-def time_cli(rounds: int) -> None:
-    """The whole command, with the compilation cache empty and then filled."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = [str(Path(folder, name)) for name in ("codes.npy", "factors.npy")]
-        for file, array in zip(files, make_data(10_000), strict=True):
-            np.save(file, array)
-        for run, options in enumerate((["--metrics", "mig"], [])):
-            command = functools.partial(python, "-m", "favae_jax", "score", *files, *options)
-            caches = [{"XDG_CACHE_HOME": f"{folder}/cache-{run}-{n}"} for n in range(rounds)]
-            for state in ("empty", "filled"):
-                times = [timed(functools.partial(command, **cache))[0] for cache in caches]
-                print(f"favae score {' '.join(options):14} cache {state:7}", spread(times), flush=True)
-
-
-def peak_memory() -> str:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.2f} GB"
-
-
-def time_members(rounds: int) -> None:
-    codes, factors = make_data(10_000)
-    members = codes + np.arange(1000, dtype=np.float32)[:, None, None]
-    times = [timed(lambda: metrics.mig(members, factors))[0] for _ in range(rounds + 1)]
-    print(f"mig of 1,000 members ({members.nbytes / 1e9:.2f} GB):", spread(times[1:]), "peak", peak_memory())
-
-
-def time_posteriors(rounds: int) -> None:
-    codes, factors = make_data(737_280)
-    seconds, _ = timed(
-        lambda: metrics.mig_sampled(codes, np.full_like(codes, -3), factors, jax.random.key(0))
-    )
-    print(f"mig_sampled of 737,280 posteriors, once: {seconds:.1f} s, peak", peak_memory())
-
-
-CHECKS = {"import": time_import, "cli": time_cli, "members": time_members, "posteriors": time_posteriors}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", help="metrics and checks to run; default: all")
-    parser.add_argument("--rows", type=int, default=10_000, help="retrieval_map and dci take a twentieth")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
-    arguments = parser.parse_args()
-    if len(arguments.names) == 1 and arguments.names[0] in CHECKS:
-        CHECKS[arguments.names[0]](arguments.rounds)
-        return
-    cases = make_cases(arguments.rows, arguments.dtype)
-    if unknown := set(arguments.names) - {*cases, *CHECKS}:
-        parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join([*cases, *CHECKS])}")
+def against_plain(rounds: int, names: Sequence[str]) -> Rows:
+    """`retrieval_map` and `dci` take a twentieth of the rows."""
     warnings.filterwarnings("ignore", module="sklearn")
-    print(f"{arguments.rows} x {LATENTS} {arguments.dtype}, {jax.devices()}, {os.cpu_count()} cores")
-    for name in arguments.names or [*cases, *CHECKS]:
-        if name in CHECKS:  # in a process of its own, so that the peak memory is its own too
-            print(
-                python("-m", "benchmarks.metrics", name, f"--rounds={arguments.rounds}"), end="", flush=True
-            )
-        else:
-            compare(name, cases[name], arguments.rounds)
+    bandwidth = peaks()["bytes"]
+    for rows in (SMALL, LARGE):
+        for name, case in make_cases(rows).items():
+            if name in (names or [name]) and (rows == SMALL or name in AT_LARGE):
+                first = seconds(case.ours)
+                expected = functools.cache(case.plain)
+                # A plain form that takes seconds is timed once.
+                slow = seconds(expected) > 2
+                np.testing.assert_allclose(case.ours(), expected(), atol=case.tolerance, err_msg=name)
+                cells = race(case.ours, case.plain, 1 if slow else rounds)
+                floor = 1e3 * rows * (4 * LATENTS + 8 * len(FACTOR_SIZES)) / bandwidth
+                yield f"{name}, {rows:,}", cells | {"Reading, ms": floor, "First call, s": first}
 
 
-if __name__ == "__main__":
-    main()
+def at_scale(rounds: int, names: Sequence[str]) -> Rows:
+    """Calls too large for a plain form, on arrays that are already on the device."""
+    codes, factors = make_data(SMALL)
+    members = jax.device_put(codes + np.arange(1000, dtype=np.float32)[:, None, None])
+    means, classes = make_data(LARGE)
+    posteriors = jax.device_put((means, np.full_like(means, -3), classes, jax.random.key(0)))
+    calls = {
+        "mig of 1,000 members of 10,000 rows": functools.partial(
+            metrics.mig, members, jax.device_put(factors)
+        ),
+        "mig_sampled of 737,280 posteriors": functools.partial(metrics.mig_sampled, *posteriors),
+    }
+    for name, call in calls.items():
+        first, *times = (seconds(call) for _ in range(rounds + 1))
+        yield name, {"Warm, ms": spread(1e3 * np.array(times)), "First call, s": first}

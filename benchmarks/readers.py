@@ -1,26 +1,23 @@
-"""Time and peak memory of each reader at two sizes, and of refusing too much:  python -m benchmarks.readers
+"""Time and peak memory of each reader at two sizes, beside the bare library call that only parses the files.
 
 Each reading runs in a fresh process, after a tiny one that loads the libraries. Images are read in shuffled
 batches of 128, as training streams them. Memory is the rise in peak resident size (Linux), which counts mapped
 files. The inputs are made in a temporary folder just before, so they come from the page cache.
 """
 
-import argparse
 import multiprocessing
 import re
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.timing import Rows, race, seconds
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.sources import read
-from favae_jax.errors import UsageError
 
 Input = tuple[Path | str, dict[str, Any]]
 RANDOM = np.random.default_rng(0)
@@ -100,15 +97,38 @@ def dsprites(folder: Path, count: int) -> Input:
     return "dsprites", {"factor_sizes": (3, 6, max(count // 18_432, 1), 32, 32 if count > 2 else 1)}
 
 
-def huge_csv(folder: Path) -> Input:
-    with (folder / "huge.csv").open("wb") as file:
-        file.truncate(5 * 2**30)
-    return folder / "huge.csv", {}
+def bvh(folder: Path, count: int) -> Input:
+    joint = "JOINT j{}\n{{\nOFFSET 0 1 0\nCHANNELS 3 Zrotation Yrotation Xrotation\n"
+    root = "HIERARCHY\nROOT hips\n{\nOFFSET 0 0 0\n"
+    root += "CHANNELS 6 Xposition Yposition Zposition Zrotation Yrotation Xrotation\n"
+    joints = "".join(map(joint.format, range(30))) + "End Site\n{\nOFFSET 0 1 0\n}\n" + "}\n" * 31
+    header = f"{root}{joints}MOTION\nFrames: {STEPS}\nFrame Time: 0.01"
+    for i in range(count):
+        np.savetxt(folder / f"{i}.bvh", RANDOM.normal(size=(STEPS, 96)), "%.4f", header=header, comments="")
+    return folder, {}
 
 
-def huge_npy(folder: Path) -> Input:
-    np.lib.format.open_memmap(folder / "huge.npy", "w+", np.float32, (5_000_000, 1000))
-    return folder / "huge.npy", {}
+def parse(source: Path | str, options: dict[str, Any]) -> None:
+    """What a user's own script would call on each file; it checks nothing and builds no dataset."""
+    import h5py
+    import pandas as pd
+    import pybvh
+    import scipy.signal
+    import soundfile
+    from PIL import Image
+
+    parsers: dict[str, Callable[[Path], Any]] = {
+        ".npz": lambda path: np.load(path)["x"],
+        ".ts": lambda path: np.loadtxt(path.read_text().replace(":", ",").splitlines()[1:], delimiter=","),
+        ".csv": pd.read_csv,
+        ".parquet": pd.read_parquet,
+        ".wav": lambda path: scipy.signal.stft(soundfile.read(path)[0], nperseg=400, noverlap=240),
+        ".jpg": lambda path: np.asarray(Image.open(path).resize((64, 64))),
+        ".h5": lambda path: h5py.File(path)["images"][()],
+        ".bvh": lambda path: pybvh.read_bvh_file(path, world_up="+y"),
+    }
+    for path in source.iterdir() if source.is_dir() else [source]:
+        parsers[path.suffix](path)
 
 
 #: Each input and its rows at the smaller size.
@@ -118,6 +138,7 @@ CASES: dict[Callable[[Path, int], Input], int] = {
     csv: 1000,
     parquet: 1000,
     csv_folder: 200,
+    bvh: 50,
     sounds: 100,
     images: 500,
     hdf5: 4000,
@@ -136,39 +157,24 @@ def peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def measure(tiny: Input, full: Input) -> tuple[float, float]:
+def measure(tiny: Input, full: Input, rounds: int) -> dict[str, Any]:
     consume(*tiny)
     Path("/proc/self/clear_refs").write_text("5")  # restarts the peak from the present size
-    before, start = peak_megabytes(), time.process_time()
-    consume(*full)
-    return time.process_time() - start, peak_megabytes() - before
+    before, first = peak_megabytes(), seconds(lambda: consume(*full))
+    peak = {"Peak MB": peak_megabytes() - before}
+    if not isinstance(full[0], Path):
+        return {"Here, ms": 1e3 * first} | peak
+    parse(*tiny)
+    return race(lambda: consume(*full), lambda: parse(*full), 1 if first > 0.5 else rounds) | peak
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="the readers to time; by default all")
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
-    print("| Reader | Rows | MB on disk | CPU seconds (range) | Peak MB |\n|---|---|---|---|---|")
-    for make, rows in CASES.items():
-        for count in (rows, 10 * rows) if make.__name__ in (arguments.names or [make.__name__]) else ():
-            with tempfile.TemporaryDirectory() as tiny, tempfile.TemporaryDirectory() as full:
-                inputs = make(Path(tiny), 2), make(Path(full), count)
-                size = sum(file.stat().st_size for file in Path(full).iterdir()) / 2**20
-                runs = [fresh.submit(measure, *inputs).result() for _ in range(arguments.repeats)]
-            seconds, peaks = zip(*runs, strict=True)
-            timing = f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
-            print(f"| {make.__name__} | {count:,} | {size:.0f} | {timing} | {max(peaks):.0f} |", flush=True)
-    fresh.shutdown()
-    for too_much in (huge_csv, huge_npy):
-        with tempfile.TemporaryDirectory() as folder:
-            given, start = too_much(Path(folder)), time.perf_counter()
-            try:
-                consume(*given)
-            except UsageError as error:
-                print(f"Refused in {1000 * (time.perf_counter() - start):.1f} ms: {error}")
-
-
-if __name__ == "__main__":
-    main()
+def against_parsers(rounds: int, names: Sequence[str]) -> Rows:
+    """Each reader at its size in `CASES`, and at ten times that."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for make, rows in CASES.items():
+            for count in (rows, 10 * rows) if make.__name__ in (names or [make.__name__]) else ():
+                with tempfile.TemporaryDirectory() as tiny, tempfile.TemporaryDirectory() as full:
+                    inputs = make(Path(tiny), 2), make(Path(full), count)
+                    size = sum(file.stat().st_size for file in Path(full).iterdir()) / 2**20
+                    cells = fresh.submit(measure, *inputs, rounds).result()
+                yield f"{make.__name__}, {count:,}", {"MB on disk": size} | cells

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from favae_jax import methods, metrics, nn, traversal
+    from favae_jax import demonstrations, imitation, methods, metrics, nn, traversal
     from favae_jax.data.dataset import Dataset
     from favae_jax.errors import UsageError
     from favae_jax.likelihood import log_likelihood
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Dataset",
     "UsageError",
+    "demonstrations",
+    "imitation",
     "load",
     "log_likelihood",
     "methods",

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path, PurePath
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -276,6 +276,74 @@ def edit(
         write(out, pictures.encoded(model.edit(given, parse_overrides(changes))[0], suffix))
     else:
         figures.save_traversal(model.traversal(example=given), out)
+    print(f"Wrote {out} from member {model.number}")
+
+
+@app.command()
+def demonstrate(
+    body: Annotated[str, Argument(help="jaco, walker or humanoid.")],
+    out: Annotated[str, Option(help="An .npz file. The demonstrators' run folder is put beside it.")],
+    overrides: Overrides = None,
+    episodes: Annotated[int | None, Option(min=2, max=100_000, help="Default: as many as the paper.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**31 - 1, help="Of the recording.")] = 0,
+) -> None:
+    """Train policies for a body's task, and record demonstrations from them. Repeat the command to resume."""
+    _require_suffix(out, ".npz")
+    if (path := Path(out).expanduser()).exists():
+        raise UsageError(
+            f"{out} exists, and runs may have been trained on it; remove it or choose another name"
+        )
+    _start()
+    from favae_jax import demonstrations
+    from favae_jax.config import parse_overrides
+    from favae_jax.files import write_arrays
+
+    run = demonstrations.train_demonstrators(
+        body, out=path.with_name(f"{path.stem}-demonstrators"), overrides=parse_overrides(overrides or [])
+    )
+    print(text.short_table(run.results))
+    arrays = demonstrations.record(run, episodes, seed)
+    write_arrays(out, arrays)
+    count, steps, _ = arrays["states"].shape
+    falls = (arrays["lengths"] < steps).sum() if "lengths" in arrays else 0
+    print(
+        f"Wrote {out}: {count} episodes of {steps} steps"
+        + f", of which {falls} end early in a fall" * bool(falls)
+    )
+
+
+@app.command()
+def imitate(
+    run: RunFolder,
+    out: Annotated[str, Option(help="A .png, .pdf, .svg or .gif file.")],
+    rows: Annotated[
+        list[int] | None, Argument(metavar="[ROW]...", help="Demonstrations. Default: the first few.")
+    ] = None,
+    data: Annotated[str | None, Option(metavar="FILE", help="Default: the rows that the run keeps.")] = None,
+    mode: Annotated[
+        Literal["copy", "interpolate", "blend"], Option(help="The last two take a pair of rows.")
+    ] = "copy",
+    member: MemberNumber = None,
+) -> None:
+    """Run a trained policy in the simulator, and draw it beside the demonstrations."""
+    _require_suffix(out, ".png", ".pdf", ".svg", ".gif")
+    _start()
+    import numpy as np
+
+    from favae_jax import imitation
+    from favae_jax.report.episodes import MOST_EPISODES, save_episodes
+    from favae_jax.runs import load
+
+    opened = load(run)
+    model = opened.member(member)
+    shown = model.sample if data is None else opened.read(data, model.number)
+    rows = rows or list(range(min(4 if mode == "copy" else 2, len(shown))))
+    if len(rows) > MOST_EPISODES or not 0 <= min(rows) <= max(rows) < len(shown):
+        raise UsageError(f"give up to {MOST_EPISODES} rows, from 0 to {len(shown) - 1}")
+    play = imitation.imitate if mode == "copy" else getattr(imitation, mode)
+    episodes = play(model, shown.rows(np.array(rows)))
+    save_episodes(episodes, out)
+    print(text.outcomes(episodes))
     print(f"Wrote {out} from member {model.number}")
 
 

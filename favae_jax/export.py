@@ -7,6 +7,7 @@ import numpy as np
 from etils import epath
 
 from favae_jax.files import write
+from favae_jax.methods import TrajectoryVAE
 from favae_jax.model import Model
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -17,7 +18,8 @@ def export(model: Model, folder: str | os.PathLike[str]) -> list[epath.Path]:
 
     Both take float32 batches of any size, in the data's units. The encoder gives (mean, log_variance); if the
     model was trained on unequal lengths it also takes a (batch, steps) mask that is true on real steps. The
-    decoder of a model that edits takes the examples to edit after their codes.
+    decoder of a model that edits takes the examples to edit after their codes. A model that imitates also gets
+    `policy.jax`, from states and codes to actions; GAIL has no decoder here, as that is the simulator.
     """
     spec, (batch,) = model.data.spec, jax.export.symbolic_shape("batch")
 
@@ -30,9 +32,16 @@ def export(model: Model, folder: str | os.PathLike[str]) -> list[epath.Path]:
     inputs = [jax.ShapeDtypeStruct((batch, *spec.shape), np.float32)]
     inputs += [jax.ShapeDtypeStruct((batch, spec.shape[0]), np.bool_)] * spec.padded
     parts = {"encoder": (jax.jit(encode), inputs)}
-    if model.method.generative:
+    method = model.method
+    if isinstance(method, TrajectoryVAE):
+        sizes = spec.shape[1] - int(method.actions), model.latents
+        parts["policy"] = (
+            jax.jit(lambda states, codes: method.act(model.state, states, codes)),
+            [jax.ShapeDtypeStruct((batch, size), np.float32) for size in sizes],
+        )
+    if method.generative and not getattr(method, "simulates", False):
         codes = jax.ShapeDtypeStruct((batch, model.latents), np.float32)
-        parts["decoder"] = jax.jit(decode), [codes, *inputs * model.method.edits]
+        parts["decoder"] = jax.jit(decode), [codes, *inputs[:1] * method.edits]
     paths = [epath.Path(folder) / f"{name}.jax" for name in parts]
     for path, (function, arguments) in zip(paths, parts.values(), strict=True):
         write(path, bytes(jax.export.export(function, platforms=PLATFORMS)(*arguments).serialize()))

@@ -76,6 +76,11 @@ def sweep(config: Config) -> list[Flat]:
     return [{key: value for part in combination for key, value in part.items()} for combination in parts]
 
 
+def seeds_of(config: Config, count: int) -> Config:
+    """A grid of that many seeds of the config's first setting."""
+    return config.with_values(sweep(config)[0]).model_copy(update={"grid": {"seed": list(range(count))}})
+
+
 def _draw(config: Config, index: int) -> Flat:
     """Log-uniform values. Each has its own stream, so raising `search.samples` keeps the earlier draws."""
     values: Flat = {}
@@ -164,5 +169,8 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
         names,
         sizes,
         rows.spread(),
+        data.channel_names,
+        rows.scaling.offset,
+        rows.scaling.scale,
     )
     return settings

@@ -16,7 +16,7 @@ from jaxtyping import Float, Shaped
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.scaling import widened
-from favae_jax.engine.scoring import ACTIVE_VARIANCE, block_size
+from favae_jax.engine.scoring import block_size
 from favae_jax.errors import UsageError, unknown
 from favae_jax.likelihood import SAMPLES, over_devices
 from favae_jax.manifest import DataRecord
@@ -330,4 +330,4 @@ class Model:
         if encoding.log_variance is None:
             return Traversal(frames, values, self.labels, None, np.full(self.latents, True), length)
         kl = np.asarray(jax.jit(Encoding.kl)(encoding)).mean(0)
-        return Traversal(frames, values, self.labels, kl, mean.var(0) > ACTIVE_VARIANCE, length)
+        return Traversal(frames, values, self.labels, kl, mean.var(0) > self.method.active_variance, length)

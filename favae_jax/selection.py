@@ -12,8 +12,9 @@ import numpy as np
 
 from favae_jax import metrics
 from favae_jax.folder import Folder
-from favae_jax.grid import data_name, fingerprint
+from favae_jax.grid import data_name, fingerprint, method_of
 from favae_jax.manifest import Choice, Manifest
+from favae_jax.methods.base import RECONSTRUCTION
 
 # UDR compares every pair, so more seeds than this are compared in blocks.
 MOST_SEEDS = 32
@@ -35,7 +36,7 @@ def udr_across_seeds(
     for numbers in by_setting(manifest):
         by_step = collections.defaultdict(list)
         for number in numbers:
-            if manifest.members[number].results:
+            if "active_latents" in manifest.members[number].results:  # or else its codes are not learnt
                 by_step[manifest.members[number].step].append(number)
         for seeds in (seeds for seeds in by_step.values() if len(seeds) > 1):
             blocks = math.ceil(len(seeds) / MOST_SEEDS)
@@ -69,14 +70,30 @@ def add_udr(manifest: Manifest, folder: Folder) -> None:
         member.results["udr"], manifest.data[data_name(member.settings)].estimators["udr"] = score, how
 
 
+def _criterion(manifest: Manifest) -> str:
+    """The column that the members' methods ask to be judged by, if they agree on one."""
+    members = [member for member in manifest.members if member.results]
+    if any(RECONSTRUCTION in member.results for member in members):
+        return RECONSTRUCTION
+    criteria = {method_of(member.settings).criterion for member in members}
+    return criteria.pop() if len(criteria) == 1 else RECONSTRUCTION
+
+
 def _unexplained(manifest: Manifest, number: int) -> float:
     """Reconstruction error as a share of the mean predictor's; 0 for a method that has no decoder."""
     member = manifest.members[number]
-    return member.results.get("reconstruction", 0) / (manifest.data[data_name(member.settings)].baseline or 1)
+    return member.results.get(RECONSTRUCTION, 0) / (manifest.data[data_name(member.settings)].baseline or 1)
 
 
 def _rank(manifest: Manifest, candidates: list[list[int]], tolerance: float) -> list[list[int]]:
-    """Best first: those near the best mean reconstruction by mean UDR, then the others by reconstruction."""
+    """Best first: those near the best mean reconstruction by mean UDR, then the others by reconstruction.
+
+    A method's own criterion replaces both.
+    """
+    if (criterion := _criterion(manifest)) != RECONSTRUCTION:
+        return sorted(
+            candidates, key=lambda seeds: fmean(manifest.members[n].results[criterion] for n in seeds)
+        )
     errors = [fmean([_unexplained(manifest, number) for number in numbers]) for numbers in candidates]
     near = min(errors) + tolerance
 
@@ -96,6 +113,8 @@ def choose(manifest: Manifest, tolerance: float) -> Choice | None:
         return None
     furthest = max(progress.values())
     [best], *_ = _rank(manifest, [[number] for number in progress if progress[number] == furthest], tolerance)
+    if (criterion := _criterion(manifest)) != RECONSTRUCTION:
+        return Choice(member=best, rule=f"the lowest {criterion}")
     if "udr" not in manifest.members[best].results:
         rule = (
             "the best reconstruction" if "reconstruction" in manifest.members[best].results else "the first"

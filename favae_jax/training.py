@@ -19,7 +19,7 @@ from favae_jax.engine.timing import Speed, time_wave
 from favae_jax.errors import RunError, UsageError
 from favae_jax.files import write, write_arrays
 from favae_jax.folder import Folder
-from favae_jax.grid import Grid, build_grid, fingerprint, sweep
+from favae_jax.grid import Grid, build_grid, fingerprint, seeds_of
 from favae_jax.manifest import Manifest
 from favae_jax.runs import Run
 
@@ -128,11 +128,7 @@ def benchmark(
     """Time each group with a cold compiler; or, given `members`, that many seeds of the config's first setting."""
     jax.config.update("jax_enable_compilation_cache", False)
     if members is not None:
-        loaded = load_config(config, overrides)
-        config, overrides = (
-            dump_config(loaded.with_values(sweep(loaded)[0])),
-            {"grid.seed": list(range(members))},
-        )
+        config, overrides = dump_config(seeds_of(load_config(config, overrides), members)), None
     return plan(config, overrides=overrides, repeats=5)
 
 

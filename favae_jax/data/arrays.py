@@ -1,5 +1,6 @@
 """Files of named arrays: .npy, .npz, HDF5 and MATLAB. Nothing is unpickled."""
 
+import collections
 import io
 import math
 import os
@@ -22,6 +23,7 @@ DSPRITES = ("shape", "scale", "orientation", "x", "y")
 SHAPES3D = ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation")
 #: Frey Faces has an image of this shape in each column.
 FREY = (28, 20, 1)
+TRAJECTORY = ("states", "actions")
 LABELS = ("labels", "label", "y")
 
 
@@ -42,6 +44,8 @@ def read_numpy(path: epath.Path, options: ReadOptions) -> Dataset:
         return _dataset(path, {"x": stored}, "x", options)
     with stored:
         check_bytes(sum(member.file_size for member in stored.zip.infolist()), "its arrays")
+        if _is_trajectories(stored, options):
+            return _trajectories(path, stored, options)
         name = options.array or ("imgs" if "latents_classes" in stored and "x" not in stored else "x")
         if name not in stored:
             raise UsageError(f"it has no array named {name!r}, only {stored.files}; choose with data.array")
@@ -96,6 +100,8 @@ def _variables(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple
 
 def _guessed(path: epath.Path, arrays: dict[str, Any], options: ReadOptions) -> Dataset:
     """The data is `x`, or the only array that could be. Without `factors`, arrays with a value a row stand in."""
+    if _is_trajectories(arrays, options):
+        return _trajectories(path, arrays, options)
     if options.array and options.array not in arrays:
         raise unknown("array", options.array, arrays)
     names = [name for name in (options.array, "x", "X", "imgs", "images") if name in arrays][:1] or [
@@ -122,6 +128,27 @@ def _guessed(path: epath.Path, arrays: dict[str, Any], options: ReadOptions) -> 
         elif array.ndim == 2 and key.lower() in LABELS:
             columns |= {f"{key}_{k}": column for k, column in enumerate(_loaded(array).T)}
     return _dataset(path, arrays, name, options, columns or None)
+
+
+def _is_trajectories(arrays: Mapping[str, Any], options: ReadOptions) -> bool:
+    return not options.array and "x" not in arrays and all(name in arrays for name in TRAJECTORY)
+
+
+def _trajectories(path: epath.Path, arrays: Mapping[str, Any], options: ReadOptions) -> Dataset:
+    """Each state and the action taken in it, side by side. A last state that has no action is left out."""
+    states, actions = (np.atleast_3d(_loaded(arrays[name])) for name in TRAJECTORY)
+    if (
+        {len(arrays[TRAJECTORY[0]].shape), states.ndim, actions.ndim} != {3}
+        or len(states) != len(actions)
+        or states.shape[1] - actions.shape[1] not in (0, 1)
+    ):
+        found = " and ".join(str(arrays[name].shape) for name in TRAJECTORY)
+        raise UsageError(f"states and actions must be (episodes, steps, size) and match, not {found}")
+    x = np.concatenate([states[:, : actions.shape[1]], actions], 2)
+    data = _dataset(path, collections.ChainMap({"x": x}, arrays), "x", options)  # type: ignore[arg-type]
+    parts = {"state": states, "action": actions}
+    data.channel_names = tuple(f"{kind}_{i}" for kind, part in parts.items() for i in range(part.shape[2]))
+    return data
 
 
 def _loaded(array: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from etils import epath
@@ -62,15 +62,31 @@ def read_parquet(path: epath.Path, options: ReadOptions) -> Dataset:
 
 
 def read_csv_folder(folder: Folder, files: Sequence[str], options: ReadOptions) -> Dataset:
-    """One sequence for each file. Columns are matched by name."""
+    """One sequence for each file."""
+    return from_files(folder, files, options, _csv_columns)
+
+
+def _csv_columns(content: bytes) -> Columns:
+    return split_text(content).without_row_numbers().columns(gaps=True)
+
+
+def from_files(
+    folder: Folder,
+    files: Sequence[str],
+    options: ReadOptions,
+    parse: Callable[[bytes], Columns],
+    all_channels: bool = False,
+) -> Dataset:
+    """One sequence for each file's columns, matched by name. With `all_channels`, none is a factor."""
     check_bytes(sum(map(folder.size, files)), "the files", MOST_TEXT_BYTES)
     factors, tables = file_factors(folder, files, options), list[Columns]()
     for name in files:
         with blaming(name):
-            table = split_text(folder.read(name)).without_row_numbers().columns(gaps=True)
+            table = parse(folder.read(name))
             first, own = tables[0] if tables else table, {key.casefold(): table[key] for key in table}
             if set(own) != {key.casefold() for key in first}:
-                raise UsageError(f"it has the columns {list(table)}, but {files[0]} has {list(first)}")
+                odd = ", ".join(sorted(own.keys() ^ {key.casefold() for key in first})[:12])
+                raise UsageError(f"its columns differ from those of {files[0]}: only one of them has {odd}")
             tables.append({key: own[key.casefold()] for key in first})
     for key in tables[0]:
         if (
@@ -84,6 +100,9 @@ def read_csv_folder(folder: Folder, files: Sequence[str], options: ReadOptions) 
     owner = np.repeat(np.arange(len(files)), [len(next(iter(table.values()))) for table in tables])
     for key in _named(columns, options.id, ID_NAMES):
         del columns[key]
+    if all_channels:
+        columns = {key: columns[key] for key in _named(columns, options.channels) or columns}
+        options = options.model_copy(update={"channels": tuple(columns)})
     return _sequences(columns, owner, files, factors, options)
 
 

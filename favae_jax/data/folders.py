@@ -13,6 +13,7 @@ from typing import IO, TypeVar
 
 from favae_jax.data.limits import MOST_FILES, MOST_TEXT_BYTES, check_bytes
 from favae_jax.errors import UsageError
+from favae_jax.machine import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,7 +32,7 @@ def suffix(name: str) -> str:
 
 def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`function` of each item, in order. Decoders release the interpreter's lock."""
-    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = cores()
     step = max(len(items) // (4 * threads), 1)
     with ThreadPoolExecutor(min(threads, 16)) as pool:
         parts = pool.map(

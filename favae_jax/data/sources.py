@@ -8,7 +8,7 @@ from typing import Any
 
 from etils import epath
 
-from favae_jax.data import audio, columns, idx, images
+from favae_jax.data import audio, bvh, columns, idx, images
 from favae_jax.data.arrays import read_hdf5, read_matlab, read_numpy
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.dsprites import dsprites
@@ -36,6 +36,7 @@ READERS: dict[str, Callable[[epath.Path, ReadOptions], Dataset]] = {
 FOLDER_READERS: dict[tuple[str, ...], Callable[[Folder, Sequence[str], ReadOptions], Dataset]] = {
     images.SUFFIXES: images.read_images,
     audio.SUFFIXES: audio.read_audio,
+    bvh.SUFFIXES: bvh.read_bvh,
     columns.SUFFIXES: columns.read_csv_folder,
 }
 
@@ -77,7 +78,7 @@ def _read(source: str, options: ReadOptions) -> Dataset:
     if not built_in and not is_sprites(path):
         if path.is_dir() or ending == ".zip":
             return _read_folder(Folder(path, archive=not path.is_dir()), options)
-        if ending in images.SUFFIXES + audio.SUFFIXES:
+        if ending in images.SUFFIXES + audio.SUFFIXES + bvh.SUFFIXES:
             return _read_folder(Folder(path.parent, [path.name]), options)
     _ignore(source, options, "labels", "pattern")
     if source in GENERATORS:
@@ -92,7 +93,7 @@ def _read(source: str, options: ReadOptions) -> Dataset:
         raise UsageError(
             f"{'' if path.exists() else 'it does not exist; '}expected a folder, an image, a sound, "
             "MNIST's images-idx3-ubyte, "
-            f"a {', '.join(READERS)} or .zip file, tfds:NAME, or one of {', '.join(GENERATORS)}, dsprites"
+            f"a {', '.join(READERS)}, .bvh or .zip file, tfds:NAME, or one of {', '.join(GENERATORS)}, dsprites"
         )
     return READERS[ending](epath.Path(source).expanduser(), options)
 
@@ -108,7 +109,7 @@ def _read_folder(folder: Folder, options: ReadOptions) -> Dataset:
             files.append(name)
     kind = max(kinds, key=lambda suffixes: len(kinds[suffixes]))
     if not kinds[kind]:
-        raise UsageError(f"it holds no images, sounds or tables ({', '.join(by_suffix)})")
+        raise UsageError(f"it holds no images, sounds, motion or tables ({', '.join(by_suffix)})")
     return FOLDER_READERS[kind](folder, kinds[kind], options)
 
 

@@ -12,11 +12,7 @@ from jax.experimental import multihost_utils
 from jaxtyping import Int
 
 from favae_jax.errors import RunError, UsageError
-
-
-def cores() -> int:
-    """How many CPU cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from favae_jax.machine import cores
 
 
 def configure() -> None:

@@ -14,8 +14,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from favae_jax.config import TrainConfig
-from favae_jax.engine import hosts
 from favae_jax.errors import UsageError
+from favae_jax.machine import cores
 
 # Beyond these, a larger wave is no faster; it only lengthens each save and the wait for first results.
 MOST_PER_DEVICE = {"loop": 32, "vmap": 256}
@@ -91,7 +91,7 @@ def compiler_options(devices: int) -> dict[str, Any]:
     """
     if jax.default_backend() != "cpu":
         return {}
-    busy = 2 * devices > hosts.cores()
+    busy = 2 * devices > cores()
     return {"xla_disable_hlo_passes": "cse_barrier_expander" + ",cpu-parallel-task-assigner" * busy}
 
 

@@ -182,7 +182,7 @@ class Trainer:
             if state["diverged"][i] or not np.isfinite(list(record.results.values())).all():
                 record.status, record.results = "diverged", {}
             else:
-                record.status = "ok" if record.results["active_latents"] else "collapsed"
+                record.status = "ok" if record.results.get("active_latents", True) else "collapsed"
         manifest.data[data_name(record.settings)].estimators |= self._label_scores.estimators
         manifest.saves, manifest.selected = save + 1, None
 

@@ -1,5 +1,6 @@
 """The columns of the results table, computed on the device for one member of any method."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,13 +11,9 @@ from jaxtyping import Array, Float, Shaped
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.scaling import Scaling, widened
-from favae_jax.methods.base import Encoding, Method, State, Terms
-from favae_jax.metrics import activity
+from favae_jax.methods.base import RECONSTRUCTION, Encoding, Method, State, Terms
 from favae_jax.metrics.program import blocks
 
-# A latent is active if its mean varies this much over the data (Burda et al., 2016). Its KL will not do:
-# a capacity term can raise that by shifting every posterior alike.
-ACTIVE_VARIANCE = activity.THRESHOLD
 BLOCK, BLOCK_VALUES = 128, 2**18
 UDR_ROWS = 512
 LEADING_COLUMNS = (
@@ -64,36 +61,46 @@ def block_size(shape: tuple[int, ...], most: int) -> int:
     return most if len(shape) < 3 else min(max(BLOCK_VALUES // math.prod(shape), 1), most)
 
 
+def _row_scores(method: Method, state: State, sample: Sample, rows: Array, encoding: Encoding) -> Terms:
+    x, mask = widened(sample.x[rows]), None if sample.mask is None else sample.mask[rows]
+    scores = method.scores(state, x, mask, encoding)
+    if not method.generative or method.criterion != RECONSTRUCTION:
+        return scores
+
+    def error(codes: Array) -> Array:
+        squares = (((method.decode(state, codes, encoding.context) - x) * sample.scale) ** 2).sum(-1)
+        return (squares if mask is None else squares * mask).reshape(len(x), -1).sum(1)
+
+    codes = {"reconstruction": encoding.mean}
+    if encoding.log_variance is not None:
+        codes["reconstruction_sampled"] = encoding.sample(jax.random.key(rows[0]))
+    # A loop, so that the decoder is compiled once.
+    return scores | dict(zip(codes, jax.lax.map(error, jnp.stack(list(codes.values()))), strict=True))
+
+
 def measure(method: Method, state: State, sample: Sample) -> Measured:
     """Score one member. All members are sampled with the same noise."""
     count = len(sample.x)
     index = blocks(count, block_size(sample.x.shape[1:], BLOCK))
+    score = jax.jit(functools.partial(_row_scores, method, state, sample))  # so that it is traced once
 
     def on_block(rows: Array) -> tuple[Terms, Encoding]:
-        x, mask = widened(sample.x[rows]), None if sample.mask is None else sample.mask[rows]
-        encoding = method.encode(state, x, mask)
+        mask = None if sample.mask is None else sample.mask[rows]
+        encoding = method.encode(state, widened(sample.x[rows]), mask)
+        skipped = jax.tree.map(jnp.zeros_like, score.eval_shape(rows, encoding))
+        # Rows that count in no average are only encoded. They come last.
+        scores = jax.lax.cond(sample.weight[rows[0]] > 0, lambda: score(rows, encoding), lambda: skipped)
+        return scores, encoding._replace(context=None)
 
-        def error(codes: Array) -> Array:
-            squares = (((method.decode(state, codes, encoding.context) - x) * sample.scale) ** 2).sum(-1)
-            return (squares if mask is None else squares * mask).reshape(len(x), -1).sum(1)
-
-        errors = {}
-        if method.generative:
-            codes = {"reconstruction": encoding.mean}
-            if encoding.log_variance is not None:
-                codes["reconstruction_sampled"] = encoding.sample(jax.random.key(rows[0]))
-            # A loop, so that the decoder is compiled once.
-            errors = dict(zip(codes, jax.lax.map(error, jnp.stack(list(codes.values()))), strict=True))
-        return errors, encoding._replace(context=None)
-
-    errors, encoding = jax.tree.map(
+    scores, encoding = jax.tree.map(
         lambda x: x.reshape(-1, *x.shape[2:])[:count], jax.lax.map(on_block, index)
     )
-    results = {name: (error * sample.weight).sum() for name, error in errors.items()}
+    results = {name: (values * sample.weight).sum() for name, values in scores.items()}
     codes = {"mean": encoding.mean[:UDR_ROWS]}
     if encoding.log_variance is not None:
         codes["kl"] = encoding.kl().mean(0)
         kl = (encoding.kl() * sample.weight[:, None]).sum(0)
         results |= {"kl": kl.sum()} | {f"kl_{name}": part for name, part in method.sum_by_group(kl).items()}
-    results["active_latents"] = (encoding.mean.var(0) > ACTIVE_VARIANCE).sum()
+    if method.active_variance is not None:
+        results["active_latents"] = (encoding.mean.var(0) > method.active_variance).sum()
     return Measured(results | method.columns(state), encoding, codes)

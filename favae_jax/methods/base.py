@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
 
 from favae_jax.errors import NoLikelihoodError, UsageError
+from favae_jax.metrics.activity import THRESHOLD as ACTIVE_VARIANCE
 from favae_jax.nn.ops import fence
 
 State = Any
@@ -23,6 +24,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=4, max_length=4)]
 #: In an annotation, lets a config give one value in place of a list of one.
 listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+RECONSTRUCTION = "reconstruction"
 KINDS = {2: "sequences", 3: "images", 4: "clips"}
 
 
@@ -50,6 +52,8 @@ class Spec:
         factor_names: The factors that vary, in the order of a batch's labels.
         factor_sizes: Their numbers of classes.
         spread: The summed squared error of always predicting the mean example.
+        channel_names: The channels' names, if the source gave any.
+        offset: With `scale`, each channel's units: a value in the data is offset + scale * what a method sees.
     """
 
     shape: tuple[int, ...]
@@ -60,6 +64,9 @@ class Spec:
     factor_names: tuple[str, ...] = ()
     factor_sizes: tuple[int, ...] = ()
     spread: float = 0.0
+    channel_names: tuple[str, ...] = ()
+    offset: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -208,6 +215,25 @@ class Method(struct.PyTreeNode):
     def sum_by_group(self, values: Float[Array, " D"]) -> Terms:
         """The sum of a value over each group of latents."""
         return {name: values[part].sum() for name, part in self.group_slices().items()}
+
+    def scores(
+        self, state: State, x: Float[Array, "B *shape"], mask: Array | None, encoding: Encoding
+    ) -> Terms:
+        """This method's own scores (B,) of examples; the results table gets their means over the held-out rows."""
+        return {}
+
+    @property
+    def criterion(self) -> str:
+        """The column whose lowest value selects a member. One of `scores` also takes reconstruction's place."""
+        return RECONSTRUCTION
+
+    @property
+    def active_variance(self) -> float | None:
+        """A latent is active if its mean varies more than this over the data; None if the codes are not learnt.
+
+        Its KL will not do, since a capacity term can raise that by shifting every posterior alike.
+        """
+        return ACTIVE_VARIANCE
 
     def columns(self, state: State) -> Terms:
         """This method's own columns of the results table."""

@@ -9,7 +9,17 @@ import optax
 from jaxtyping import Array, Bool, Float
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from favae_jax.methods.base import Batch, Clock, Encoding, Precision, Spec, Terms, register, static
+from favae_jax.methods.base import (
+    ACTIVE_VARIANCE,
+    Batch,
+    Clock,
+    Encoding,
+    Precision,
+    Spec,
+    Terms,
+    register,
+    static,
+)
 from favae_jax.methods.player import Player
 from favae_jax.methods.prose import Partitioned
 from favae_jax.nn import conv
@@ -42,6 +52,11 @@ class MIX(Partitioned):
     precision: Precision = static("auto")
 
     traversal_range = (-1.0, 1.0)
+
+    @property
+    def active_variance(self) -> float:
+        """PrOSe gives each partition a length of 1, which its latents share."""
+        return ACTIVE_VARIANCE * (self.partitions / self.latents if self.prose else 1)
 
     def latent_groups(self) -> Mapping[str, int]:
         return self.partition_groups(self.latents)

@@ -46,6 +46,13 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
     write(path, render(figure, epath.Path(path).suffix))
 
 
+def gif(frames: Sequence[Image.Image], seconds: float) -> bytes:
+    """An animation that shows each frame for so long, and repeats."""
+    buffer = io.BytesIO()
+    frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=1000 * seconds, loop=0)
+    return buffer.getvalue()
+
+
 def literal(text: object) -> str:
     """A user's text, kept from being read as mathematics."""
     return str(text).replace("$", r"\$")
@@ -186,9 +193,7 @@ def traversal_gif(traversal: "Traversal") -> bytes:
     for figure in _animated(traversal):
         frames.append(Image.open(io.BytesIO(render(figure, ".png"))).convert("RGB"))
         figure.set_layout_engine("none")  # the first frame's layout serves all
-    buffer = io.BytesIO()
-    frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=200, loop=0)
-    return buffer.getvalue()
+    return gif(frames, 0.2)
 
 
 def save_traversal(traversal: "Traversal", path: str | os.PathLike[str]) -> None:

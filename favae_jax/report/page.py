@@ -51,7 +51,12 @@ def write_report(
         table = table.join(evaluation.table[evaluation.table.columns.intersection(extra)])
         estimators += evaluation.estimators
 
-    scores = [name for name in (*SWEPT_SCORES, *extra) if name in table and table[name].notna().any()]
+    criterion = [] if model is None else [model.method.criterion]
+    scores = [
+        name
+        for name in dict.fromkeys((*SWEPT_SCORES, *criterion, *extra))
+        if name in table and table[name].notna().any()
+    ]
     swept = [key for key in table.loc[:, "seed":"status"].columns[1:-1] if scores]
     drawn = {f"sweep-{key}": figures.draw_sweep(table, key, scores) for key in swept}
     if len(curves := run.curves):

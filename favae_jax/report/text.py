@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
+    from favae_jax.imitation import Episodes
     from favae_jax.metrics import Score
     from favae_jax.runs import Run
     from favae_jax.training import Plan
@@ -47,6 +48,13 @@ def summary(run: "Run") -> str:
     )
     lines += [f"Wrote {path / name}" for name in ("results.csv", "traversal.png") if (path / name).exists()]
     return "\n".join(lines)
+
+
+def outcomes(episodes: "Episodes") -> str:
+    """What the demonstrations and the policy achieved."""
+    import pandas as pd
+
+    return pd.concat([episodes.demonstrated, episodes.outcomes]).to_string(float_format="{:.3f}".format)
 
 
 def _duration(seconds: float) -> datetime.timedelta:

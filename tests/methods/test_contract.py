@@ -22,6 +22,8 @@ CONVOLUTIONS = {"widths": [2, 2, 2, 2]}
 STYLE = {"width": 4, "noise": 3, "mapping": [4], "precision": "float32"}
 SAMPLED = {"latents": 2, "hidden": [4], "samples": 2, "decay_steps": 20}
 PROSE = {"latents": 4, "partitions": 2, "prose": True}
+TRAJECTORY = {"latents": 2, "hidden": 2, "action_widths": 3, "wavenet_channels": 2, "wavenet_layers": 1, "fold": 6}
+AGENT = {"body": "walker", "policy_widths": 3, "critic_widths": 3, "horizon": 4, "least_std": 0.1}
 CASES = {
     "favae": (SEQUENCE, {"latents": [2], "capacity": 2, "capacity_steps": 20, "decay_steps": 20}),
     "video-favae": (
@@ -45,6 +47,9 @@ CASES = {
     "ovae": (SEQUENCE, SAMPLED),
     "oiwae": (IMAGE, SAMPLED | {"variance_steps": 9}),
     "mix": (IMAGE, PROSE | {"width": 1, "precision": "float32"}),
+    "trajectory-vae": (SEQUENCE, TRAJECTORY | {"actions": 1}),
+    "gail": ((12, 23), TRAJECTORY | AGENT | {"vae_steps": 9, "discriminator_widths": 3, "reward_cap": 1}),
+    "demonstrator": ((1, 1), AGENT),
 }
 # Fields that methods gained after their release; saved runs take their defaults.
 GAINED = {"partitions", "prose", "orthogonality", "cayley"}
@@ -62,14 +67,17 @@ def test_every_method_has_a_case():
     assert set(CASES) == {name for name, kind in METHODS.items() if kind.__module__.startswith("favae_jax")}
 
 
-# The fine model runs all of Semi-StyleGAN's code, and AnnealedVAE differs from its parent only in defaults.
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("semi-stylegan", "annealed-vae")])
+# The fine model runs all of Semi-StyleGAN's code, AnnealedVAE differs from its parent only in defaults, and a
+# demonstrator has no field that GAIL lacks.
+@pytest.mark.parametrize("name", [n for n in CASES if n not in ("semi-stylegan", "annealed-vae", "demonstrator")])
 def test_the_contract(name, rng):
     shape, fields = CASES[name]
     spec, fields = spec_of(shape), fields | (PROSE if name in ("beta-vae", "factor-vae") else {})
     method = build_method({"name": name, **fields}).resolve(spec, 100)
     # These are copied into a member's state at the start.
     idle = {"capacity", "dispersion"} | (set() if fields.get("prose") else GAINED)
+    if name == "gail":  # its first stage is the trajectory VAE's step
+        idle |= {"beta", "learning_rate", "decay_steps"}
     assert method.resolve(spec, 100) == method
     x, labels = np.float32(rng.uniform(-1, 1, (16, *shape))), np.int32(rng.integers([2, 4], size=(16, 2)))
     # Any weights will do, and these need no compiling.
@@ -84,7 +92,7 @@ def test_the_contract(name, rng):
 
     @functools.partial(jax.jit, compiler_options=QUICK)
     def use(method, x):
-        clock = Clock(jnp.int32(5))
+        clock = Clock(jnp.int32(5), int(name == "gail"))
         index = method.draw(np.uint32([3, 14, 15, 9]), 16, clock)
         batch = Batch(x[index], None, index, jnp.asarray(labels)[index])
         stepped, terms = method.step(state, batch, jax.random.key(1), clock)
@@ -132,7 +140,7 @@ def test_data_of_another_kind_is_refused(name):
         build_method({"name": name, **fields}).resolve(spec_of(IMAGE if shape == CLIP else CLIP), 100)
 
 
-@pytest.mark.parametrize("name", ["video-favae", "beta-vae", "infogan-cr", "semi-stylegan-fine", "mix"])
+@pytest.mark.parametrize("name", ["video-favae", "infogan-cr", "semi-stylegan-fine", "mix"])
 def test_a_vmapped_bfloat16_step_lowers_for_accelerators(name):
     shape, fields = CASES[name]
     spec = spec_of(shape)

@@ -1,0 +1,63 @@
+"""The benchmarks of speed by name, and how one is run and saved."""
+
+import importlib
+import json
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import page
+
+SECTIONS = {
+    "checks": "checks.answers",
+    "pytorch": "throughput.against_pytorch",
+    "members": "throughput.against_members",
+    "methods": "methods.each_method",
+    "simulation": "simulation.environment_steps",
+    "commands": "commands.whole_commands",
+    "traversal": "commands.traversals",
+    "metrics": "metrics.against_plain",
+    "scale": "metrics.at_scale",
+    "readers": "readers.against_parsers",
+}
+
+
+def describe() -> dict[str, str]:
+    """The hardware and software."""
+    import jax
+
+    kind, cpus = jax.devices()[0].device_kind, Path("/proc/cpuinfo")
+    if jax.default_backend() == "cpu" and cpus.exists():
+        fields = dict(re.findall(r"(model name|cpu family)\s*: (.*)", cpus.read_text()))
+        kind = f"{fields.get('model name', kind)} core (family {fields.get('cpu family', 'unknown')})"
+    software = f"Python {platform.python_version()}, JAX {version('jax')}, PyTorch {version('torch')}"
+    return {"device": f"{jax.device_count()} x {kind}", "software": software}
+
+
+def run(request: str, rounds: int, folder: Path) -> None:
+    """Measure and save one section. Another device's results in the same file are dropped."""
+    import jax
+
+    from favae_jax.engine import hosts
+
+    hosts.configure()
+    (section, _, names), path, machine = (
+        request.partition(":"),
+        folder / f"{jax.default_backend()}.json",
+        describe(),
+    )
+    result = json.loads(path.read_text()) if path.exists() else {}
+    sections = result["sections"] if result.get("device") == machine["device"] else {}
+    module, function = SECTIONS[section].split(".")
+    measure = getattr(importlib.import_module(f"benchmarks.{module}"), function)
+    for name, cells in measure(rounds, names.split(",") if names else []):
+        print(
+            f"{section}, {name}:",
+            "; ".join(f"{key} {page.text(cell)}" for key, cell in cells.items()),
+            flush=True,
+        )
+        sections.setdefault(section, {})[name] = json.loads(
+            json.dumps(cells), parse_float=lambda x: float(f"{float(x):.4g}")
+        )
+        path.write_text(json.dumps(machine | {"sections": sections}, indent=1) + "\n")

@@ -1,0 +1,12 @@
+# The trajectory VAE on Jaco's reaches, at the paper's sizes. Make the data with `favae demonstrate jaco`.
+method:
+  name: trajectory-vae
+  body: jaco
+  latents: 30
+  hidden: 500
+  fold: 10
+  action_widths: [400, 300, 200]
+  wavenet_layers: 10
+  state_samples: 8
+data: {source: jaco.npz, holdout: 0.167}
+train: {steps: 2000, batch_size: 32, log_every: 50}

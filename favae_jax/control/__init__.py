@@ -1,0 +1,1 @@
+"""MuJoCo bodies and their physics. MuJoCo is imported only when a body is first simulated."""
