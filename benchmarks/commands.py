@@ -16,7 +16,7 @@ from favae_jax.data.reaching import wavy
 from favae_jax.data.sources import read
 from favae_jax.evaluation import evaluate
 from favae_jax.export import export
-from favae_jax.report import figures, overview
+from favae_jax.report import figures, overview, traversals
 from favae_jax.report.page import write_report
 
 GRIDS = {
@@ -55,7 +55,7 @@ def _calls(size: str) -> dict[str, tuple[str, Callable[[], Any]]]:
     one_member = {
         "traverse": (
             "traverse cold --out t.png",
-            lambda: figures.save_traversal(fv.load("cold").member().traversal(), "t.png"),
+            lambda: traversals.save_traversal(fv.load("cold").member().traversal(), "t.png"),
         ),
         "export": ("export cold --out exported", lambda: export(fv.load("cold").member(), "exported")),
     }
@@ -86,7 +86,7 @@ def whole_commands(rounds: int, names: Sequence[str]) -> Rows:
                 yield f"{name}, {size}", cells
 
 
-def traversals(rounds: int, names: Sequence[str]) -> Rows:
+def traversing(rounds: int, names: Sequence[str]) -> Rows:
     """`traverse` against a loop that decodes one code at a time, with the same compiled decoder."""
     import jax
 

@@ -12,7 +12,7 @@ from benchmarks.tables import DATA, print_row, spread
 from favae_jax.engine import hosts
 from favae_jax.evaluation import evaluate
 from favae_jax.likelihood import SAMPLES
-from favae_jax.report import figures
+from favae_jax.report import charts, figures
 
 SOURCES = {"mnist": "mnist/t10k-images-idx3-ubyte.gz", "frey": "frey_faces/frey_rawface.mat"}
 SMALL_VAE = {"latents": 64, "partitions": 8, "widths": [16, 16, 32, 32], "learning_rate": 0.002}
@@ -41,7 +41,7 @@ def estimators(name: str, seeds: list[int], steps: int, out: Path) -> None:
     for method, own in table.groupby("method.name", sort=False):
         variances = spread(own.early, 1), spread(own.late, 1)
         print_row(method, spread(own.log_likelihood), *variances, spread(own.dispersion))
-    figures.save_figure(figures.draw_gradient_variance(curves, table[["method.name"]]), out / f"{name}.png")
+    figures.save_figure(charts.draw_gradient_variance(curves, table[["method.name"]]), out / f"{name}.png")
 
 
 def partitions(seeds: list[int], steps: int | None, out: Path) -> None:

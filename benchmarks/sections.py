@@ -16,7 +16,7 @@ SECTIONS = {
     "methods": "methods.each_method",
     "simulation": "simulation.environment_steps",
     "commands": "commands.whole_commands",
-    "traversal": "commands.traversals",
+    "traversal": "commands.traversing",
     "metrics": "metrics.against_plain",
     "scale": "metrics.at_scale",
     "readers": "readers.against_parsers",

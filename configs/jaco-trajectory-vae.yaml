@@ -9,4 +9,4 @@ method:
   wavenet_layers: 10
   state_samples: 8
 data: {source: jaco.npz, holdout: 0.167}
-train: {steps: 2000, batch_size: 32, log_every: 50}
+train: {steps: 2500, batch_size: 32, log_every: 50}

@@ -23,16 +23,18 @@ class Episodes:
     Attributes:
         x: Each state and the action taken in it, in the simulator's units.
         names: What each episode is.
+        paired: Whether each episode copies the demonstration in its own row.
     """
 
     body: Body
     x: Float[np.ndarray, "N T S+A"]
     names: list[str]
     demonstrations: Dataset
+    paired: bool = False
 
     def _describe(self, data: Dataset, names: list[str]) -> pd.DataFrame:
         states = data.x[..., : self.body.states]
-        real = np.ones(states.shape[:2], bool) if data.mask is None else data.mask
+        real: Any = np.ones(states.shape[:2], bool) if data.mask is None else data.mask
         table = pd.DataFrame(np.asarray(self.body.outcome(states, real)), names, self.body.outcome_names)
         fallen = self.body.fallen(states)
         return table if fallen is None else table.assign(fell=np.asarray(fallen & real).any(1))
@@ -86,14 +88,16 @@ def _shown(model: Model, x: Any, count: int | None = None) -> tuple[Body, Datase
 def imitate(model: Model, x: Any) -> Episodes:
     """Each demonstration copied from its first state, by its code alone."""
     body, data, codes, starts = _shown(model, x)
-    return Episodes(body, perform(model, codes, starts), [f"copy {i}" for i in range(len(data))], data)
+    return Episodes(
+        body, perform(model, codes, starts), [f"copy {i}" for i in range(len(data))], data, paired=True
+    )
 
 
 def interpolate(model: Model, pair: Any, steps: int = 5) -> Episodes:
     """Episodes whose codes are evenly spaced from that of one demonstration to that of another."""
     body, data, codes, starts = _shown(model, pair, 2)
     shares = np.linspace(0, 1, steps)
-    x = perform(model, np.linspace(*codes, steps), starts[:1].repeat(steps, 0))
+    x = perform(model, np.linspace(codes[0], codes[1], steps), starts[:1].repeat(steps, 0))
     return Episodes(body, x, [f"{share:.0%} of the way" for share in shares], data)
 
 

@@ -91,9 +91,9 @@ def train(
 def _write_figure(run: Run) -> None:
     began, path = time.perf_counter(), run.folder.path / "traversal.png"
     if run.selected and (model := run.member()).method.generative:
-        from favae_jax.report.figures import draw_traversal, save_figure
+        from favae_jax.report.traversals import save_traversal
 
-        save_figure(draw_traversal(model.traversal()), path)
+        save_traversal(model.traversal(), path)
     else:
         path.unlink(missing_ok=True)  # it would show a member that is no longer selected
     run.seconds["figure"] = time.perf_counter() - began

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float
 
 from favae_jax.errors import UsageError
 
-States = Float[Array, "*B S"]
+States = Float[Any, "*B S"]
 
 
 def require_simulator() -> Path:
@@ -158,7 +158,7 @@ class Jaco(Body):
         return np.array([-1.57, 2.9, 1.3, -2.07, 1.4, 0, 0.75, 0.75, 0.75], np.float32)
 
     def goals(self, count: int, rng: np.random.Generator) -> Float[np.ndarray, "N G"]:
-        return rng.uniform(*self.workspace, (count, 3))
+        return rng.uniform(self.workspace[0], self.workspace[1], (count, 3))
 
     def reward(self, states: States, actions: Array, goals: Float[Array, "*B G"]) -> Float[Array, "*B"]:
         return -5 * jnp.linalg.norm(states[..., -3:] - goals, axis=-1) - 0.1 * (actions**2).mean(-1)
@@ -177,7 +177,7 @@ class Legged(Body):
     error, outcome_names = "speed_difference", ("speed",)
     speeds: ClassVar[tuple[float, ...]]
 
-    def speed(self, states: States) -> Float[Array, "*B"]:
+    def speed(self, states: States) -> Float[Any, "*B"]:
         """The root's forward velocity."""
         raise NotImplementedError
 

@@ -1,6 +1,7 @@
 """The training rows, held-out rows and scaling of one dataset."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -36,6 +37,7 @@ class Split:
     scaling: Scaling
     variance: float
 
+    @functools.cached_property
     def baseline(self) -> float:
         """The squared error per scored example of always predicting the mean training example."""
         return float(self._mean_error(self.sample.rows(slice(self.held_out or None))).sum())
@@ -48,12 +50,16 @@ class Split:
         )
         return float(f"{(error[scale > 0] / scale[scale > 0] ** 2).sum():.4g}")
 
-    def _mean_error(self, rows: Dataset) -> Float[np.ndarray, " C"]:
-        train, rows = _measured(self.train), _measured(rows)
+    @functools.cached_property
+    def _mean(self) -> Float[np.ndarray, "*shape"]:
+        train = _measured(self.train)
         steps = len(train) if train.mask is None else train.mask.sum(0)[:, None]
-        mean = train.x.sum(0, dtype=np.float64) / np.maximum(steps, 1)
+        return train.x.sum(0, dtype=np.float64) / np.maximum(steps, 1)
+
+    def _mean_error(self, rows: Dataset) -> Float[np.ndarray, " C"]:
+        rows = _measured(rows)
         real = True if rows.mask is None else rows.mask[..., None]
-        return ((rows.x - mean) ** 2).sum(tuple(range(mean.ndim)), where=real) / len(rows)
+        return ((rows.x - self._mean) ** 2).sum(tuple(range(self._mean.ndim)), where=real) / len(rows)
 
 
 def loaded(data: Dataset) -> Dataset:

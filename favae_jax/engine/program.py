@@ -103,8 +103,8 @@ class Executables(NamedTuple):
 
 def enter_rows(spec: Spec) -> int:
     """How many rows `Method.enter` is given."""
-    most = ENTER_ROWS if spec.kind == "sequences" else max(ENTER_PIXELS // math.prod(spec.shape), 16)
-    return min(spec.rows, ENTER_ROWS, most)
+    fitting = spec.rows if spec.kind == "sequences" else max(ENTER_PIXELS // math.prod(spec.shape), 16)
+    return min(spec.rows, ENTER_ROWS, fitting)
 
 
 def _compile(traced: jax.stages.Traced) -> concurrent.futures.Future[jax.stages.Compiled]:

@@ -51,7 +51,7 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
                 spec=grid.specs[name],
                 scaling=split.scaling,
                 held_out=split.held_out,
-                baseline=split.baseline(),
+                baseline=split.baseline,
                 reading=split.train.reading,
                 targets=Targets.fit(split.train) if split.train.pixels else Targets(),
             )

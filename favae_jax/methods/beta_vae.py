@@ -42,10 +42,7 @@ class BetaVAE(Partitioned, FAVAE):
 
     def resolve(self, spec: Spec, steps: int) -> Self:
         if spec.kind == "sequences":
-            if self.likelihood == "bernoulli":
-                raise UsageError(
-                    "method.likelihood=bernoulli needs values from 0 to 1, so it is for images only"
-                )
+            densities.check_likelihood(self.likelihood, spec.kind)
             latents = FAVAE.latents if self.latents == "auto" else self.latents
             return FAVAE.resolve(self.replace(latents=latents, likelihood="gaussian"), spec, steps)
         spec.require("images", self)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.errors import NoLikelihoodError
+from favae_jax.errors import NoLikelihoodError, UsageError
 from favae_jax.nn.ops import fence
 
 LOG_TAU = math.log(2 * math.pi)
@@ -49,6 +49,12 @@ def gaussian(
     )
     # XLA:CPU would hand the sum, with its logarithms, to a library that is ten times slower at them.
     return fence(each if mask is None else jnp.where(mask.repeat(x.shape[2], 1), each, 0)).sum(2)
+
+
+def check_likelihood(likelihood: str, kind: str) -> None:
+    """Refuse a Bernoulli likelihood of anything but pixels."""
+    if likelihood == "bernoulli" and kind == "sequences":
+        raise UsageError("method.likelihood=bernoulli needs values from 0 to 1, so it is for images only")
 
 
 def implied_variance(beta: Any) -> Any:

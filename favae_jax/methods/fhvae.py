@@ -18,6 +18,7 @@ from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, normal, 
 from favae_jax.methods.densities import LOG_TAU
 from favae_jax.methods.dsae import StaticDynamic, kl_between, sample
 from favae_jax.methods.optimise import adam, descend
+from favae_jax.nn.layers import initial
 from favae_jax.nn.ops import batch_last, fence, masked, product
 from favae_jax.nn.segments import ConvolutionalSegments, RecurrentSegments
 from favae_jax.nn.timeline import Timeline, average, lengths_of, trimmed
@@ -95,10 +96,9 @@ class FHVAE(StaticDynamic):
             if self.encoder == "lstm"
             else ConvolutionalSegments(*sizes, channels)
         )
-        example = jax.ShapeDtypeStruct((1, self.segment, channels), jnp.float32)
-        variables = dict(network.lazy_init(key, example, method=autoencode))
+        weights, variables = initial(network, key, (self.segment, channels), method=autoencode)
         table = jnp.zeros((min(spec.rows or self.table_size, self.table_size), self.latents[0]), jnp.float32)
-        params = {"network": variables.pop("params"), "table": table}
+        params = {"network": weights, "table": table}
         return FHVAEState(params, variables, ADAM.init(params), network, spec.shape)
 
     def _round(self, clock: Clock, slots: int, batch_size: int) -> tuple[Array, Array, Array]:

@@ -17,6 +17,7 @@ from favae_jax.methods.trajectory_vae import TrajectoryState, TrajectoryVAE, ran
 from favae_jax.methods.trpo import TRPO, Agent, part_of
 from favae_jax.methods.units import Units
 from favae_jax.nn.control import Conditioned
+from favae_jax.nn.layers import initial
 from favae_jax.nn.timeline import average, lengths_of
 
 ADAM = adam()
@@ -107,10 +108,8 @@ class GAIL(TRPO, TrajectoryVAE):
         # The VAE starts as that of a `trajectory-vae` member with the same seed.
         vae = self.fresh_vae(key, spec) if self.condition == "embedding" else None
         latents = {"embedding": self.latents, "label": spec.rows, "none": 1}[self.condition]
-        inputs = (
-            jax.ShapeDtypeStruct((1, size), jnp.float32) for size in (len(self.physics.body.judged), latents)
-        )
-        discriminator = self._discriminator.lazy_init(jax.random.fold_in(key, 1), *inputs)
+        shapes = self.physics.body.judged.shape, (latents,)
+        discriminator = {"params": initial(self._discriminator, jax.random.fold_in(key, 1), *shapes)[0]}
         return GAILState(
             vae,  # type: ignore[arg-type]
             Units.of(spec),
@@ -152,9 +151,8 @@ class GAIL(TRPO, TrajectoryVAE):
 
     def logits(self, discriminator: Any, steps: Float[Array, "T B C"], codes: Array) -> Float[Array, "T B"]:
         """The discriminator's log-odds that standardised states and actions were demonstrated."""
-        return jnp.asarray(
-            self._discriminator.apply(discriminator, steps[..., self.physics.body.judged], codes)
-        )[..., 0]
+        logits: Any = self._discriminator.apply(discriminator, steps[..., self.physics.body.judged], codes)
+        return logits[..., 0]
 
     def step(self, state: GAILState, batch: Batch, key: Array, clock: Clock) -> tuple[GAILState, Terms]:
         if clock.stage < len(self.stages()) - 1:

@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import optax
 from flax import struct
 from jaxtyping import Array
 
 from favae_jax.methods.optimise import adam, descend
+from favae_jax.nn.layers import initial
 
 ADAM = adam(0.5)
 
@@ -25,9 +25,7 @@ class Player(struct.PyTreeNode):
     @classmethod
     def fresh(cls, network: nn.Module, key: Array, *shapes: tuple[int, ...]) -> Self:
         """New weights for inputs of the given shapes."""
-        inputs = (jax.ShapeDtypeStruct((1, *shape), jnp.float32) for shape in shapes)
-        variables = dict(network.lazy_init(key, *inputs, train=False))
-        params = variables.pop("params")
+        params, variables = initial(network, key, *shapes, train=False)
         return cls(params, variables, ADAM.init(params), network)
 
     def bound(self) -> Any:

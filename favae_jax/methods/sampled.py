@@ -107,8 +107,7 @@ class SampledVAE(Autoencoding):
         spec.require(
             "sequences" if ladder or (sequences and method.architecture == "mlp") else "images", self
         )
-        if sequences and method.likelihood == "bernoulli":
-            raise UsageError("method.likelihood=bernoulli needs values from 0 to 1, so it is for images only")
+        densities.check_likelihood(method.likelihood, spec.kind)
         latents = (FAVAE.latents if ladder else (50,)) if self.latents == "auto" else self.latents
         if not latents[-1] or (len(latents) > 1 and not ladder):
             raise UsageError("method.latents is a positive number, or for the ladder a list that ends in one")

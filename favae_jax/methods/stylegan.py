@@ -30,6 +30,7 @@ from favae_jax.methods.base import (
 )
 from favae_jax.methods.optimise import descend, mean_gradient
 from favae_jax.nn import conv
+from favae_jax.nn.layers import initial
 from favae_jax.nn.stylegan import EPSILON, GROUP, SMALLEST, Growth, blend, channels_at, doubling
 
 # Adam with decay rates 0 and 0.99, which needs no first moment.
@@ -145,11 +146,7 @@ class InfoStyleGAN(Method):
         network = nn.InfoStyleGAN(
             side, channels, int(self.latents), self.width, self.mapping, self._coarse, dtype
         )
-        shapes = ((1, int(self.latents)), (1, self.noise), (1, *spec.shape))
-        variables = dict(
-            network.lazy_init(key, *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes))
-        )
-        params = variables.pop("params")
+        params, variables = initial(network, key, (int(self.latents),), (self.noise,), spec.shape)
         generator, discriminator = params["generator"], params["discriminator"]
         moments = ADAM.init(generator), ADAM.init(discriminator)
         level = jnp.float32(math.log2(self._resolution(spec, 0)))

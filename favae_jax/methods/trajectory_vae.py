@@ -195,7 +195,8 @@ class TrajectoryVAE(Embodied):
     def encode(
         self, state: Any, x: Float[Array, "B T C"], mask: Bool[Array, "B T"] | None = None
     ) -> Encoding:
-        return Encoding(*state.vae.apply(x, mask, method="encode"), self.first_states(x))
+        mean, log_variance = state.vae.apply(x, mask, method="encode")
+        return Encoding(mean, log_variance, self.first_states(x))
 
     def sample_prior(self, state: Any, key: Array, x: Float[Array, "B T C"]) -> Encoding:
         return super().sample_prior(state, key, x)._replace(context=self.first_states(x))

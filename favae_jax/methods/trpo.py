@@ -17,6 +17,7 @@ from favae_jax.methods.base import Auto, Spec, Terms, normal, static
 from favae_jax.methods.embodied import Embodied, Layers
 from favae_jax.methods.optimise import adam, descend
 from favae_jax.nn.control import Conditioned
+from favae_jax.nn.layers import initial
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Gaussians = tuple[Float[Array, "*B A"], Float[Array, "*B A"]]
@@ -185,16 +186,17 @@ class TRPO(Embodied):
 
     def fresh_agent(self, key: Array, latents: int) -> Agent:
         """A policy whose mean is zero everywhere, and its critic."""
-        inputs = [
-            jax.ShapeDtypeStruct((1, size), jnp.float32) for size in (self.physics.body.states, latents)
-        ]
-        keys = jax.random.split(key)
-        critic = self._critic.lazy_init(keys[1], *inputs)
-        return Agent(self._policy.lazy_init(keys[0], *inputs), critic, ADAM.init(critic))
+        keys, shapes = jax.random.split(key), [(self.physics.body.states,), (latents,)]
+        policy, critic = (
+            {"params": initial(network, key, *shapes)[0]}
+            for network, key in zip((self._policy, self._critic), keys, strict=True)
+        )
+        return Agent(policy, critic, ADAM.init(critic))
 
     def gaussians(self, policy: Any, seen: Float[Array, "*T B S"], codes: Float[Array, "B D"]) -> Gaussians:
         """The policy's means and log standard deviations."""
-        mean, log_std = jnp.split(self._policy.apply(policy, seen, codes), 2, axis=-1)
+        outputs: Any = self._policy.apply(policy, seen, codes)
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
         return mean, jnp.log(self.least_std + (self.initial_std - self.least_std) * jnp.exp(log_std))
 
     def collect(

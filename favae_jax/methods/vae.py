@@ -27,6 +27,7 @@ from favae_jax.methods.base import (
     static,
 )
 from favae_jax.methods.optimise import adam, cosine, descend, progress
+from favae_jax.nn.layers import initial
 from favae_jax.nn.ops import batch_last, masked
 
 Capacities = Annotated[tuple[NonNegativeFloat, ...], listed]
@@ -63,8 +64,7 @@ def fresh(
     use: Callable[[Any, Array], Any] = _autoencode,
 ) -> VAEState:
     """New weights for the layers that `use(network, x)` reaches, with no capacity."""
-    variables = dict(network.lazy_init(key, jax.ShapeDtypeStruct((1, *shape), jnp.float32), method=use))
-    params = variables.pop("params")
+    params, variables = initial(network, key, shape, method=use)
     return VAEState(params, variables, optimiser.init(params), None, network)
 
 

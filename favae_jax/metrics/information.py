@@ -146,7 +146,7 @@ def _run_binned(
             ScoreWarning,
             stacklevel=3,
         )
-    return run(kernel, members, factors, bins=bins, binning=binning, **options)
+    return run(kernel, members, factors, weight=len(factors.sizes) + 2, bins=bins, binning=binning, **options)
 
 
 def _matrix(

@@ -75,6 +75,7 @@ def run(
     *shared: Any,
     member_ndim: int = 2,
     spreading: dict[str, AnyArray] | None = None,
+    weight: int = 256,
     **options: Hashable,
 ) -> Any:
     """`kernel(*one member's arrays, *shared, **options)`, over the leading axes of the first array.
@@ -82,11 +83,16 @@ def run(
     A member with a non-finite value, or factors outside their sizes, raises `InputError` on concrete
     arrays and scores NaN under a transformation. If such a value always spreads to the kernel's result,
     `spreading` names the arrays it can come from, and checking the result saves a pass over them.
+
+    `weight` is about how many values the kernel holds for each code, which limits the members that an
+    accelerator takes at once.
     """
     arrays = tuple(members.values())
     is_wide = arrays[0].dtype == np.float64
     with jax.enable_x64(True) if is_wide else contextlib.nullcontext():
-        result, valid = _program(kernel, member_ndim, bool(spreading), tuple(options.items()), arrays, shared)
+        result, valid = _program(
+            kernel, member_ndim, weight, bool(spreading), tuple(options.items()), arrays, shared
+        )
     if not is_traced(valid) and not np.asarray(valid):
         for name, array in (spreading or members).items():
             check_finite(name, array)
@@ -94,10 +100,11 @@ def run(
     return result
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
 def _program(
     kernel: Callable[..., Any],
     member_ndim: int,
+    weight: int,
     checks_result: bool,
     options: tuple[tuple[str, Hashable], ...],
     arrays: tuple[Array, ...],
@@ -117,8 +124,8 @@ def _program(
     if not leading:
         return score_member(*arrays)
     flat = tuple(array.reshape(math.prod(leading), *array.shape[len(leading) :]) for array in arrays)
-    # Kernels hold up to a few hundred values for each code, and a CPU gains nothing from batching them.
+    # A CPU gains nothing from batching members.
     on_cpu = jax.default_backend() == "cpu"
-    elements = working_set() if on_cpu else 256 * math.prod(flat[0].shape[1:])
+    elements = working_set() if on_cpu else weight * math.prod(flat[0].shape[1:])
     result, valid = map_in_blocks(score_member, flat, elements)
     return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), result), valid.all()

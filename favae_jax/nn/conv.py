@@ -121,11 +121,6 @@ def shifted(x: Float[Array, "B H W C"], bias: Float[Array, " C"]) -> Float[Array
     return x + bias.astype(x.dtype)
 
 
-def leaky(x: Array, slope: float) -> Array:
-    """Leaky ReLU."""
-    return jnp.where(x > 0, x, slope * x if slope else 0)
-
-
 def compute_type(precision: str) -> Any:
     """The type that `method.precision` names; `auto` is bfloat16 on an accelerator."""
     return jnp.dtype(precision if precision != "auto" else "float32" if on_cpu() else "bfloat16")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from favae_jax.nn import conv
+from favae_jax.nn.ops import leaky
 
 WIDTHS = (32, 32, 64, 64)
 STRIDE = 2 ** len(WIDTHS)
@@ -67,7 +68,7 @@ class ConvEncoder(nn.Module):
     def __call__(self, images: Float[Array, "B H W C"]) -> Float[Array, "B outputs"]:
         x = to_whole_blocks((images + 1) / 2).astype(self.dtype)
         for width, taps in zip(self.widths, (4, 4, 2, 2), strict=True):
-            x = conv.leaky(Halve(width, taps)(x), 0)
+            x = leaky(Halve(width, taps)(x), 0)
         x = nn.relu(_dense(4 * self.widths[-1])(x.reshape(x.shape[0], -1).astype(jnp.float32)))
         return _dense(self.outputs)(x)
 
@@ -85,7 +86,7 @@ class ConvDecoder(nn.Module):
         x = nn.relu(_dense(4 * self.widths[-1])(codes))
         x = nn.relu(_dense(math.prod(grid))(x)).reshape(-1, *grid).astype(self.dtype)
         for width in self.widths[-2::-1]:
-            x = conv.leaky(Double(width)(x), 0)
+            x = leaky(Double(width)(x), 0)
         return Double(self.shape[2])(x)[:, : self.shape[0], : self.shape[1]].astype(jnp.float32)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.nn import ops
-from favae_jax.nn.layers import Down, Lift, Linear, Output, Up
+from favae_jax.nn.layers import Dense, Down, Lift, Output, Up
 
 WIDEST = 192
 # Without a KL term a variance may grow until its noise drowns its level, and then overflow.
@@ -20,7 +20,7 @@ class LadderVAE(nn.Module):
 
     Each level halves time twice. With h_{-1} = x:
 
-        h_l = Down(Down(h_{l-1}))           (mean_l, log_variance_l) = Linear(h_l)
+        h_l = Down(Down(h_{l-1}))           (mean_l, log_variance_l) = Dense(h_l)
         d_l = Up(Up(d_{l+1} + gate_l * Lift(z_l)))
 
     The top level has no gate, and the last `Up` is a plain convolution followed by a linear map of each step.
@@ -56,7 +56,7 @@ class LadderVAE(nn.Module):
         self.shapes = tuple(shapes.get(level, ()) for level in range(len(self.latents)))
 
         self.down = [Down(width) for width in widths[1:]]
-        self.head = {str(level): Linear(2 * self.latents[level]) for level in shapes}
+        self.head = {str(level): Dense(2 * self.latents[level]) for level in shapes}
         self.lift = {str(level): Lift(width * steps) for level, (width, steps) in shapes.items()}
         self.gates = {
             str(level): self.param(f"gate_{level}", nn.initializers.ones, shapes[level], jnp.float32)

@@ -4,6 +4,7 @@ A layer that feeds a batch norm has no bias, since the norm would subtract it ag
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -16,21 +17,35 @@ from favae_jax.nn import ops
 MOMENTUM = 0.9
 
 
+def initial(network: nn.Module, key: Array, *shapes: tuple[int, ...], **options: Any) -> tuple[Any, dict]:
+    """New weights for one example of each shape, and the other collections. Nothing else is computed."""
+    inputs = (jax.ShapeDtypeStruct((1, *shape), jnp.float32) for shape in shapes)
+    variables = dict(network.lazy_init(key, *inputs, **options))
+    return variables.pop("params"), variables
+
+
 def uniform(fan_in: int) -> Callable[[Array, tuple[int, ...]], Array]:
     """Initial weights in +-1 / sqrt(fan_in)."""
     bound = fan_in**-0.5
     return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -bound, bound)
 
 
-class Linear(nn.Module):
-    """An affine map of the first axis."""
+class Dense(nn.Module):
+    """An affine map of the first axis. `steady` is further input that is constant over time, so is mapped once."""
 
     features: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "in B"]) -> Float[Array, "features B"]:
-        kernel = self.param("kernel", uniform(len(x)), (self.features, len(x)))
-        return ops.product(kernel, x) + self.param("bias", uniform(len(x)), (self.features,))[:, None]
+    def __call__(
+        self, x: Float[Array, "C *T B"], steady: Float[Array, "S B"] | None = None
+    ) -> Float[Array, "features *T B"]:
+        width = len(x)
+        fan_in = width + (0 if steady is None else len(steady))
+        kernel = self.param("kernel", uniform(fan_in), (self.features, fan_in))
+        offset = self.param("bias", uniform(fan_in), (self.features,))[:, None]
+        if steady is not None:
+            offset = offset + ops.product(kernel[:, width:], steady)
+        return ops.product(kernel[:, :width], x) + (offset[:, None] if x.ndim == 3 else offset)
 
 
 class _Normed(nn.Module):

@@ -107,9 +107,9 @@ def double(x: Float[Array, "C T B"], kernel: Float[Array, "3 O C"], steps: int) 
     return spread[0] + spread[1] + spread[2]
 
 
-def leaky(x: Array) -> Array:
-    """LeakyReLU with PyTorch's slope."""
-    return jnp.where(x > 0, x, LEAK * x)
+def leaky(x: Array, slope: float = LEAK) -> Array:
+    """LeakyReLU, by default with PyTorch's slope."""
+    return jnp.where(x > 0, x, slope * x if slope else 0)
 
 
 def per_channel(values: Float[Array, " C"]) -> Float[Array, "C 1 1"]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from favae_jax.nn.layers import uniform
+from favae_jax.nn.layers import Dense, uniform
 from favae_jax.nn.lstm import lstm
 from favae_jax.nn.ops import batch_last, fence, masked, product
 
@@ -32,24 +32,6 @@ def backwards(x: Float[Array, "C T B"], lengths: Lengths) -> Float[Array, "C T B
 def last(x: Float[Array, "C T B"], lengths: Lengths) -> Float[Array, "C B"]:
     """Each sequence's last real step."""
     return x[:, -1] if lengths is None else (x * (jnp.arange(x.shape[1])[:, None] == lengths - 1)).sum(1)
-
-
-class Dense(nn.Module):
-    """An affine map of the first axis. `steady` is further input that is constant over time, so is mapped once."""
-
-    features: int
-
-    @nn.compact
-    def __call__(
-        self, x: Float[Array, "C *T B"], steady: Float[Array, "S B"] | None = None
-    ) -> Float[Array, "features *T B"]:
-        width = len(x)
-        fan_in = width + (0 if steady is None else len(steady))
-        kernel = self.param("kernel", uniform(fan_in), (self.features, fan_in))
-        offset = self.param("bias", uniform(fan_in), (self.features,))[:, None]
-        if steady is not None:
-            offset = offset + product(kernel[:, width:], steady)
-        return product(kernel[:, :width], x) + (offset[:, None] if x.ndim == 3 else offset)
 
 
 class LSTM(nn.Module):

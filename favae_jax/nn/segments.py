@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.nn.ladder import LadderVAE
-from favae_jax.nn.recurrent import LSTM, Dense, last, unpack
+from favae_jax.nn.layers import Dense
+from favae_jax.nn.recurrent import LSTM, last, unpack
 
 Posterior = tuple[Float[Array, "B D"], Float[Array, "B D"]]
 Mask = Bool[Array, "B T"] | None

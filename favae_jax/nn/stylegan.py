@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from favae_jax.nn import conv
-from favae_jax.nn.ops import fence
+from favae_jax.nn.ops import fence, leaky
 
 SMALLEST = 4
 GROUP = 4
@@ -47,7 +47,7 @@ def blend(old: Array, new: Array, share: Array) -> Array:
 
 
 def _leaky(x: Array) -> Array:
-    return conv.leaky(x, LEAK)
+    return leaky(x, LEAK)
 
 
 def channels_at(resolution: int, width: int) -> int:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.nn.control import Conditioned
+from favae_jax.nn.layers import Dense
 from favae_jax.nn.ops import fence, masked
-from favae_jax.nn.recurrent import Bidirectional, Dense, unpack
+from favae_jax.nn.recurrent import Bidirectional, unpack
 from favae_jax.nn.wavenet import WaveNet
 
 # The least standard deviation of a state's change, in those of the state. Smooth physics would drive it to zero.

@@ -35,7 +35,7 @@ def _progress(ax: Axes, episodes: Episodes, x: np.ndarray, **style: object) -> l
 def draw_episodes(episodes: Episodes) -> Figure:
     """A row for each episode: its poses from first to last, and its progress beside the demonstrations'."""
     body, shown = episodes.body, episodes.demonstrations
-    legged, paired = isinstance(body, Legged), episodes.names[0].startswith("copy")
+    legged = isinstance(body, Legged)
     figure, axes = panels(len(episodes.x), 2, (4.6, 1.7))
     for row, (x, name, (poses, progress)) in enumerate(zip(episodes.x, episodes.names, axes, strict=True)):
         frames = outlines(body, x)[np.linspace(0, len(x) - 1, POSES).astype(int)]
@@ -45,7 +45,7 @@ def draw_episodes(episodes: Episodes) -> Figure:
             poses.add_collection(LineCollection(list(segments), color=colormaps["viridis"](0.9 * i / POSES)))
         poses.set(aspect="equal", xticks=[], ylabel=name)
         poses.autoscale()
-        for i in [row] if paired else range(len(shown)):
+        for i in [row] if episodes.paired else range(len(shown)):
             length = None if shown.lengths is None else shown.lengths[i]
             lines = _progress(progress, episodes, shown.x[i, :length], color=INK, linewidth=0.8)[:1]
         lines += _progress(progress, episodes, x, color=ACCENT)[:1]

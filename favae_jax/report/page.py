@@ -17,7 +17,7 @@ from favae_jax.errors import unknown
 from favae_jax.evaluation import evaluate
 from favae_jax.files import write, write_table
 from favae_jax.model import Model, Traversal
-from favae_jax.report import figures, pictures
+from favae_jax.report import charts, figures, pictures, traversals
 from favae_jax.runs import Run
 
 SLIDER_STEPS = 25
@@ -58,18 +58,18 @@ def write_report(
         if name in table and table[name].notna().any()
     ]
     swept = [key for key in table.loc[:, "seed":"status"].columns[1:-1] if scores]
-    drawn = {f"sweep-{key}": figures.draw_sweep(table, key, scores) for key in swept}
+    drawn = {f"sweep-{key}": charts.draw_sweep(table, key, scores) for key in swept}
     if len(curves := run.curves):
-        drawn["curves"] = figures.draw_curves(curves, None if model is None else model.number)
+        drawn["curves"] = charts.draw_curves(curves, None if model is None else model.number)
     if "gradient_variance" in curves:
-        drawn["gradient-variance"] = figures.draw_gradient_variance(curves, table[swept])
+        drawn["gradient-variance"] = charts.draw_gradient_variance(curves, table[swept])
     sliders = None
     if model is not None:
         drawn |= _information(model, run.folder.path / "figures" / "information.csv")
     if model is not None and model.method.generative:
         drawn |= {
             "reconstructions": _reconstructions(model),
-            "traversal": figures.draw_traversal(model.traversal()),
+            "traversal": traversals.draw_traversal(model.traversal()),
         }
         if model.method.context_group:
             drawn["swaps"] = _swaps(model)
@@ -114,11 +114,11 @@ def _cell(value: Any) -> tuple[str, float | None]:
 def _information(model: Model, table_path: epath.Path) -> dict[str, Figure]:
     sample = model.sample
     with contextlib.suppress(metrics.UndefinedScoreError):
-        table = figures.information_table(
+        table = charts.information_table(
             model.encode(sample), sample.factors, model.labels, sample.factor_names
         )
         write_table(table_path, table.reset_index(allow_duplicates=True))
-        return {"information": figures.draw_information(table)}
+        return {"information": charts.draw_information(table)}
     return {}
 
 
@@ -142,7 +142,7 @@ def _beside(examples: Dataset, decoded: np.ndarray, name: str) -> Figure:
     originals, copies = (
         [row[:length] for row, length in zip(rows, lengths, strict=True)] for rows in (examples.x, decoded)
     )
-    return figures.draw_reconstructions(originals, copies, name)
+    return traversals.draw_reconstructions(originals, copies, name)
 
 
 def _grid(examples: np.ndarray, rows: Sequence[str], columns: Sequence[str] = ()) -> Figure:
@@ -163,7 +163,7 @@ def _samples(model: Model) -> dict[str, Figure]:
 
 def _partitions(model: Model) -> dict[str, Figure]:
     base, donors = model.sample.rows(slice(1)), model.sample.rows(np.arange(1, 9) % len(model.sample))
-    parts, goal = model.partitions[: figures.MOST_LATENTS], donors.rows(slice(1))
+    parts, goal = model.partitions[: traversals.MOST_LATENTS], donors.rows(slice(1))
     names = [name.replace("_", " ") for name in parts]
     paths = [np.concatenate([base.x, model.interpolate(base, goal, part)[0], goal.x]) for part in parts]
     given = [np.concatenate([base.x, model.transfer(base, donors, part)[0]]) for part in parts]
@@ -179,9 +179,9 @@ def _sliders(traversal: Traversal) -> dict[str, Any]:
 
     Curves are (latent, value, channel, step), in whole thousandths of each channel's range.
     """
-    latents = figures.shown_latents(traversal)
+    latents = traversals.shown_latents(traversal)
     names = {
-        "titles": [figures.latent_title(traversal, j) for j in latents],
+        "titles": [traversals.latent_title(traversal, j) for j in latents],
         "values": traversal.values.tolist(),
     }
     if pictures.suits(traversal.frames.shape[2:]):
@@ -191,7 +191,7 @@ def _sliders(traversal: Traversal) -> dict[str, Any]:
         aspect = sheet.shape[1] / cells.shape[1] * len(cells) / len(sheet)
         return names | {"sheet": base64.b64encode(pictures.encoded(sheet)).decode(), "aspect": aspect}
     stride = math.ceil(traversal.frames.shape[2] / MOST_POINTS)
-    frames = traversal.real_frames[latents, :, ::stride, : figures.MOST_CHANNELS].swapaxes(2, 3)
+    frames = traversal.real_frames[latents, :, ::stride, : traversals.MOST_CHANNELS].swapaxes(2, 3)
     low, span = frames.min((0, 1, 3))[:, None], np.ptp(frames, (0, 1, 3))[:, None]
     return names | {
         "frames": np.rint(1000 * (frames - low) / np.where(span > 0, span, 1)).astype(int).tolist()

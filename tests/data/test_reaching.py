@@ -15,7 +15,7 @@ def test_published_check_values():
 
 @pytest.mark.parametrize(("data", "error"), [(reaching(100), 0.347), (wavy(100), 5.962), (wavy(1000), 60.20)])
 def test_mean_predictor_error(data, error):
-    assert split(data, 0, False).baseline() == pytest.approx(error, rel=2e-3)
+    assert split(data, 0, False).baseline == pytest.approx(error, rel=2e-3)
 
 
 @pytest.mark.parametrize("length", [2, 37, 3000])

@@ -18,7 +18,7 @@ SIZES = {
 }
 
 
-def test_it_learns_where_a_point_is_steered(tmp_path, rng, quick_images):
+def test_it_learns_where_a_point_is_steered(tmp_path, rng):
     goals, start = rng.uniform(-1, 1, (300, 1, 2)), 0.1 * rng.normal(size=(300, 1, 2))
     states = 50 + 10 * (goals + (start - goals) * 0.7 ** np.arange(9)[:, None])
     np.savez(tmp_path / "a.npz", states=states, actions=np.diff(states, axis=1), factors=goals[:, 0])

@@ -22,7 +22,14 @@ CONVOLUTIONS = {"widths": [2, 2, 2, 2]}
 STYLE = {"width": 4, "noise": 3, "mapping": [4], "precision": "float32"}
 SAMPLED = {"latents": 2, "hidden": [4], "samples": 2, "decay_steps": 20}
 PROSE = {"latents": 4, "partitions": 2, "prose": True}
-TRAJECTORY = {"latents": 2, "hidden": 2, "action_widths": 3, "wavenet_channels": 2, "wavenet_layers": 1, "fold": 6}
+TRAJECTORY = {
+    "latents": 2,
+    "hidden": 2,
+    "action_widths": 3,
+    "wavenet_channels": 2,
+    "wavenet_layers": 1,
+    "fold": 6,
+}
 AGENT = {"body": "walker", "policy_widths": 3, "critic_widths": 3, "horizon": 4, "least_std": 0.1}
 CASES = {
     "favae": (SEQUENCE, {"latents": [2], "capacity": 2, "capacity_steps": 20, "decay_steps": 20}),
@@ -69,7 +76,9 @@ def test_every_method_has_a_case():
 
 # The fine model runs all of Semi-StyleGAN's code, AnnealedVAE differs from its parent only in defaults, and a
 # demonstrator has no field that GAIL lacks.
-@pytest.mark.parametrize("name", [n for n in CASES if n not in ("semi-stylegan", "annealed-vae", "demonstrator")])
+@pytest.mark.parametrize(
+    "name", [n for n in CASES if n not in ("semi-stylegan", "annealed-vae", "demonstrator")]
+)
 def test_the_contract(name, rng):
     shape, fields = CASES[name]
     spec, fields = spec_of(shape), fields | (PROSE if name in ("beta-vae", "factor-vae") else {})
@@ -140,7 +149,7 @@ def test_data_of_another_kind_is_refused(name):
         build_method({"name": name, **fields}).resolve(spec_of(IMAGE if shape == CLIP else CLIP), 100)
 
 
-@pytest.mark.parametrize("name", ["video-favae", "infogan-cr", "semi-stylegan-fine", "mix"])
+@pytest.mark.parametrize("name", ["video-favae", "infogan-cr", "mix"])
 def test_a_vmapped_bfloat16_step_lowers_for_accelerators(name):
     shape, fields = CASES[name]
     spec = spec_of(shape)

@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 import favae_jax as fv
 from favae_jax.files import write_table
 from favae_jax.model import Traversal
-from favae_jax.report import figures
+from favae_jax.report import traversals
 from favae_jax.report.page import write_report
 from tests.helpers import NAMES, train_toy
 
@@ -51,14 +51,14 @@ def test_a_table_holds_no_formula_and_keeps_negative_numbers(tmp_path):
 
 @pytest.mark.parametrize(("channels", "panels"), [(1, 1), (2, 1), (3, 3), (12, 6)])
 def test_the_traversal_figure_draws_each_value_of_each_active_latent(channels, panels):
-    *axes, _colour_bar = figures.draw_traversal(ramp(channels)).axes
+    *axes, _colour_bar = traversals.draw_traversal(ramp(channels)).axes
     assert len(axes) == panels
     assert [line.get_ydata()[0] for line in axes[-1].lines] == [-3, -1.5, 0, 1.5, 3]
     assert "z0, level 0" in axes[0].get_title() + axes[0].get_ylabel()
 
 
 def test_a_gifs_frames_are_distinct_and_hold_the_right_values():
-    gif = Image.open(io.BytesIO(figures.traversal_gif(ramp(1))))
+    gif = Image.open(io.BytesIO(traversals.traversal_gif(ramp(1))))
     frames = np.stack([np.asarray(frame.convert("RGB"), float) for frame in ImageSequence.Iterator(gif)])
     line = (np.abs(frames - np.median(frames, 0)).sum(-1) > 100).sum(-1)
     heights = -line.argmax(1)

@@ -1,0 +1,74 @@
+"""The `favae` command. It only parses and prints; each command imports what it needs, to start quickly."""
+
+import atexit
+import gc
+import importlib
+import logging
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from favae_jax.cli import fitting, models, scoring
+from favae_jax.errors import RunError, UsageError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+for command in (
+    fitting.presets,
+    fitting.inspect,
+    fitting.train,
+    fitting.bench,
+    fitting.demonstrate,
+    scoring.evaluate,
+    scoring.report,
+    scoring.score,
+    models.encode,
+    models.traverse,
+    models.edit,
+    models.imitate,
+    models.export,
+):
+    app.command()(command)
+
+
+@app.callback()
+def favae(
+    modules: Annotated[
+        list[str] | None, Option("--import", help="A module that registers a method of your own.")
+    ] = None,
+) -> None:
+    """Disentangled representation learning in JAX: a whole grid as one compiled program."""
+    for module in modules or []:
+        sys.path.append(os.getcwd())
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"cannot import {module}: {error}") from None
+
+
+def main() -> None:
+    """Run the command, ending a user's mistake with its message and exit code 2."""
+    # Importing and tracing make millions of lasting objects, which Python's default would search again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+    # When a checkpoint fails, Orbax's other tasks would each log the same cause with a traceback.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    try:
+        app(prog_name="favae")
+    except RunError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # an orderly exit would wait for hosts that are gone
+    except (ValueError, OSError) as error:
+        from favae_jax.metrics import InputError
+
+        if not isinstance(error, UsageError | InputError | OSError):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

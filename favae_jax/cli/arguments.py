@@ -1,0 +1,41 @@
+"""The arguments and checks that several commands share."""
+
+from pathlib import Path, PurePath
+from typing import Annotated
+
+from typer import Argument, Option
+
+from favae_jax.errors import UsageError
+
+ConfigName = Annotated[str, Argument(help="A preset's name or a YAML file.")]
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as 'grid.seed=[0,1,2]'.")
+]
+DataKeys = Annotated[list[str] | None, Argument(metavar="[data.KEY=VALUE]...", help="How to read the data.")]
+RunFolder = Annotated[str, Argument(help="A run folder.")]
+MemberNumber = Annotated[int | None, Option(help="Default: the selected member.")]
+Metrics = Annotated[
+    str | None, Option("--metrics", metavar="NAME,...", help="Metric names, or dci, infomec or all.")
+]
+TRAVERSAL_SUFFIXES = (".png", ".pdf", ".svg", ".gif", ".npy")
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+
+
+def start() -> None:
+    """Set JAX up as for training."""
+    from favae_jax.engine import hosts
+
+    hosts.configure()
+
+
+def require_suffix(path: str, *suffixes: str) -> str:
+    """The path's suffix, which must be one of those given."""
+    if (suffix := PurePath(path).suffix.lower()) not in suffixes:
+        raise UsageError(f"{path} must end in {', '.join(suffixes)}")
+    return suffix
+
+
+def refuse_overwriting(out: str, data: str) -> None:
+    """Refuse an output that is the input."""
+    if Path(out).expanduser().resolve() == Path(data).expanduser().resolve():
+        raise UsageError(f"--out would overwrite the data in {data}")

@@ -1,0 +1,139 @@
+"""The commands that use one trained member."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from favae_jax.cli.arguments import (
+    TRAVERSAL_SUFFIXES,
+    DataKeys,
+    MemberNumber,
+    RunFolder,
+    refuse_overwriting,
+    require_suffix,
+    start,
+)
+from favae_jax.errors import UsageError
+from favae_jax.report import text
+
+
+def encode(
+    run: RunFolder,
+    data: Annotated[str, Argument(help="A file or folder.")],
+    out: Annotated[str, Option(help="An .npy file for the (N, D) posterior means, in the data's order.")],
+    keys: DataKeys = None,
+    member: MemberNumber = None,
+) -> None:
+    """Encode examples."""
+    require_suffix(out, ".npy")
+    refuse_overwriting(out, data)
+    start()
+    from favae_jax.config import parse_overrides
+    from favae_jax.files import write_array
+    from favae_jax.runs import load
+
+    opened = load(run)
+    model = opened.member(member)
+    codes = model.encode(opened.read(data, model.number, parse_overrides(keys or [])))
+    write_array(out, codes)
+    print(f"Wrote {out}: {codes.shape} codes from member {model.number}")
+
+
+def traverse(
+    run: RunFolder,
+    out: Annotated[
+        str, Option(help="A .png, .pdf, .svg or .gif figure, or .npy for (D, steps, ...) frames.")
+    ],
+    member: MemberNumber = None,
+    steps: Annotated[int, Option(min=2, max=200, help="Values for each latent.")] = 9,
+    example: Annotated[
+        int | None, Option(help="Start from this row of the run's sample. Default: a typical one.")
+    ] = None,
+) -> None:
+    """Decode each latent moved in turn."""
+    require_suffix(out, *TRAVERSAL_SUFFIXES)
+    start()
+    from favae_jax.report.traversals import save_traversal
+    from favae_jax.runs import load
+
+    model = load(run).member(member)
+    save_traversal(model.traversal(steps, example), out)
+    print(f"Wrote {out} from member {model.number}")
+
+
+def edit(
+    run: RunFolder,
+    image: Annotated[str, Argument(help="An image file.")],
+    out: Annotated[str, Option(help="A .png or .jpg file; with no changes, any file that traverse writes.")],
+    changes: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME=VALUE]...", help="Such as colour=0.8 or z3=-1. Default: traverse all."),
+    ] = None,
+    member: MemberNumber = None,
+) -> None:
+    """Redraw an image with some of its factors changed."""
+    suffix = require_suffix(out, *((".png", ".jpg", ".jpeg") if changes else TRAVERSAL_SUFFIXES))
+    refuse_overwriting(out, image)
+    start()
+    from favae_jax.config import parse_overrides
+    from favae_jax.data.sources import read
+    from favae_jax.files import write
+    from favae_jax.report import pictures, traversals
+    from favae_jax.runs import load
+
+    model, given = load(run).member(member), read(image)
+    if model.data.spec.kind != "images":
+        raise UsageError(f"edit needs a model of images, but this one takes {model.data.spec.kind}")
+    if len(given) > 1:
+        raise UsageError(f"edit takes one image, but {image} holds {len(given)} examples")
+    if changes:
+        write(out, pictures.encoded(model.edit(given, parse_overrides(changes))[0], suffix))
+    else:
+        traversals.save_traversal(model.traversal(example=given), out)
+    print(f"Wrote {out} from member {model.number}")
+
+
+def imitate(
+    run: RunFolder,
+    out: Annotated[str, Option(help="A .png, .pdf, .svg or .gif file.")],
+    rows: Annotated[
+        list[int] | None, Argument(metavar="[ROW]...", help="Demonstrations. Default: the first few.")
+    ] = None,
+    data: Annotated[str | None, Option(metavar="FILE", help="Default: the rows that the run keeps.")] = None,
+    mode: Annotated[
+        Literal["copy", "interpolate", "blend"], Option(help="The last two take a pair of rows.")
+    ] = "copy",
+    member: MemberNumber = None,
+) -> None:
+    """Run a trained policy in the simulator, and draw it beside the demonstrations."""
+    require_suffix(out, ".png", ".pdf", ".svg", ".gif")
+    start()
+    import numpy as np
+
+    from favae_jax import imitation
+    from favae_jax.report.episodes import MOST_EPISODES, save_episodes
+    from favae_jax.runs import load
+
+    opened = load(run)
+    model = opened.member(member)
+    shown = model.sample if data is None else opened.read(data, model.number)
+    rows = rows or list(range(min(4 if mode == "copy" else 2, len(shown))))
+    if len(rows) > MOST_EPISODES or not 0 <= min(rows) <= max(rows) < len(shown):
+        raise UsageError(f"give up to {MOST_EPISODES} rows, from 0 to {len(shown) - 1}")
+    play = imitation.imitate if mode == "copy" else getattr(imitation, mode)
+    episodes = play(model, shown.rows(np.array(rows)))
+    save_episodes(episodes, out)
+    print(text.outcomes(episodes))
+    print(f"Wrote {out} from member {model.number}")
+
+
+def export(
+    run: RunFolder, out: Annotated[str, Option(help="A folder for the files.")], member: MemberNumber = None
+) -> None:
+    """Export a member's encoder and decoder with jax.export."""
+    start()
+    from favae_jax.export import export
+    from favae_jax.runs import load
+
+    for path in export(load(run).member(member), out):
+        print(f"Wrote {path}")
