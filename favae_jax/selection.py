@@ -75,7 +75,7 @@ def _criterion(manifest: Manifest) -> str:
     members = [member for member in manifest.members if member.results]
     if any(RECONSTRUCTION in member.results for member in members):
         return RECONSTRUCTION
-    criteria = {method_of(member.settings).criterion for member in members}
+    criteria = {method_of(member.settings).selected_by for member in members}
     return criteria.pop() if len(criteria) == 1 else RECONSTRUCTION
 
 

@@ -63,8 +63,8 @@ def block_size(shape: tuple[int, ...], most: int) -> int:
 
 def _row_scores(method: Method, state: State, sample: Sample, rows: Array, encoding: Encoding) -> Terms:
     x, mask = widened(sample.x[rows]), None if sample.mask is None else sample.mask[rows]
-    scores = method.scores(state, x, mask, encoding)
-    if not method.generative or method.criterion != RECONSTRUCTION:
+    scores = method.example_scores(state, x, mask, encoding)
+    if not method.generative or method.selected_by != RECONSTRUCTION:
         return scores
 
     def error(codes: Array) -> Array:

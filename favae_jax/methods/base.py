@@ -216,15 +216,15 @@ class Method(struct.PyTreeNode):
         """The sum of a value over each group of latents."""
         return {name: values[part].sum() for name, part in self.group_slices().items()}
 
-    def scores(
+    def example_scores(
         self, state: State, x: Float[Array, "B *shape"], mask: Array | None, encoding: Encoding
     ) -> Terms:
         """This method's own scores (B,) of examples; the results table gets their means over the held-out rows."""
         return {}
 
     @property
-    def criterion(self) -> str:
-        """The column whose lowest value selects a member. One of `scores` also takes reconstruction's place."""
+    def selected_by(self) -> str:
+        """The column whose lowest value selects a member. One of `example_scores` also takes reconstruction's place."""
         return RECONSTRUCTION
 
     @property

@@ -36,7 +36,7 @@ class Demonstrator(TRPO):
     """One policy for all goals. Its examples are goals, each a sequence of one step, and so are its codes."""
 
     @property
-    def criterion(self) -> str:
+    def selected_by(self) -> str:
         return self.physics.body.error
 
     @property
@@ -94,7 +94,9 @@ class Demonstrator(TRPO):
         noise = normal(keys[1], physics.body.steps, len(goals), physics.body.actions)
         return physics.perform(act, physics.starts(keys[0], len(goals)), noise)
 
-    def scores(self, state: DemonstratorState, x: Array, mask: Array | None, encoding: Encoding) -> Terms:
+    def example_scores(
+        self, state: DemonstratorState, x: Array, mask: Array | None, encoding: Encoding
+    ) -> Terms:
         goals = state.goals.restore(encoding.mean)
         episodes = self.demonstrate(state, goals, jax.random.key(0))
         return judge(self.physics.body, episodes, jnp.ones(episodes.shape[:2], bool), goals)

@@ -195,7 +195,7 @@ class GAIL(TRPO, TrajectoryVAE):
         terms |= {"discriminator_loss": loss, "loss": loss + terms["critic_loss"]}
         return state.replace(agent=agent, discriminator=discriminator, moments=moments), terms
 
-    def scores(
+    def example_scores(
         self, state: GAILState, x: Float[Array, "B T C"], mask: Array | None, encoding: Encoding
     ) -> Terms:
         scores = self.imitated(self.act, state, x, mask, encoding.mean)

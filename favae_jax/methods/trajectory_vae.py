@@ -85,7 +85,7 @@ class TrajectoryVAE(Embodied):
     edits = True
 
     @property
-    def criterion(self) -> str:
+    def selected_by(self) -> str:
         return self.physics.body.error if self.body else "action_error"
 
     def resolve(self, spec: Spec, steps: int) -> Self:
@@ -242,6 +242,8 @@ class TrajectoryVAE(Embodied):
         episodes = self.perform(functools.partial(act, state, codes=codes), states[:, 0], x.shape[1])
         return judge(body, episodes, real, body.outcome(states, real))
 
-    def scores(self, state: Any, x: Float[Array, "B T C"], mask: Array | None, encoding: Encoding) -> Terms:
+    def example_scores(
+        self, state: Any, x: Float[Array, "B T C"], mask: Array | None, encoding: Encoding
+    ) -> Terms:
         scores = self._surprises(state.vae, x, mask, encoding.mean, jax.random.key(0))
         return scores | (self.imitated(self.act, state, x, mask, encoding.mean) if self.body else {})

@@ -51,7 +51,7 @@ def write_report(
         table = table.join(evaluation.table[evaluation.table.columns.intersection(extra)])
         estimators += evaluation.estimators
 
-    criterion = [] if model is None else [model.method.criterion]
+    criterion = [] if model is None else [model.method.selected_by]
     scores = [
         name
         for name in dict.fromkeys((*SWEPT_SCORES, *criterion, *extra))
