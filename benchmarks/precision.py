@@ -1,7 +1,8 @@
-"""Whether rounded products change FAVAE's final scores:  python -m benchmarks.precision
+"""Whether an accelerator's rounding changes final scores:  python -m benchmarks.precision
 
 A GPU rounds the operands of a float32 product to TF32 and a TPU to bfloat16. On those the default is compared with
 full precision. A CPU does neither, so there the operands of the ladder's products are rounded by hand.
+The image models choose their own precision, on any device.
 """
 
 import argparse
@@ -43,16 +44,19 @@ def main() -> None:
         ways |= {f"{name}, simulated": rounded(bits) for name, bits in MANTISSA_BITS.items()}
     else:
         ways["the device's default"] = contextlib.nullcontext()
-    print_row("Products", "MIG", "Reconstruction", "KL", heading=True)
-    for number, (name, way) in enumerate(ways.items()):
+    print_row("Preset", "Precision", "MIG", "Reconstruction", "KL", heading=True)
+    cases = [("wavy-100", name, way, {}) for name, way in ways.items()]
+    for name in ("float32", "bfloat16"):
+        cases.append(("small-beta-vae", name, contextlib.nullcontext(), {"method.precision": name}))
+    for number, (preset, name, way, overrides) in enumerate(cases):
         jax.clear_caches()
         compile_program.cache_clear()
         with way:
-            overrides = {"grid.seed": list(range(arguments.seeds))}
-            table = fv.train(
-                "wavy-100", overrides=overrides, out=arguments.out / str(number), quiet=True
-            ).results
-        print_row(name, spread(table.mig_sampled), spread(table.reconstruction_sampled, 3), spread(table.kl))
+            overrides |= {"grid.seed": list(range(arguments.seeds))}
+            table = fv.train(preset, overrides=overrides, out=arguments.out / str(number), quiet=True).results
+        errors = table.reconstruction_sampled
+        scores = spread(table.mig_sampled), spread(errors, 3 if errors.max() < 1 else 0), spread(table.kl)
+        print_row(f"`{preset}`", name, *scores)
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ def peak_megabytes() -> float:
 
 
 def measure(tiny: Input, full: Input, rounds: int) -> dict[str, Any]:
-    consume(*tiny)
+    seconds(lambda: consume(*tiny))
     Path("/proc/self/clear_refs").write_text("5")  # restarts the peak from the present size
     before, first = peak_megabytes(), seconds(lambda: consume(*full))
     peak = {"Peak MB": peak_megabytes() - before}

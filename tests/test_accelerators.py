@@ -50,7 +50,7 @@ def test_a_grids_step_and_scoring(preset, monkeypatch, rng):
             texts[traced.fun_name] = lowered(jaxpr_as_fun(traced.jaxpr), *traced.jaxpr.in_avals)
         return types.SimpleNamespace(result=lambda: None)
 
-    monkeypatch.setattr(program, "_compile", export)
+    monkeypatch.setattr(program, "compile_later", export)
     data = rng.normal(size=(9, 6, 23)) if preset == "walker-gail" else None
     grid = build_grid(load_config(preset, CASES[preset] | {"grid.seed": [0, 1, 2, 3]}), data)
     (group,) = form_groups(grid, grid.members)

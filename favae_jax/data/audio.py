@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float32
+from threadpoolctl import threadpool_limits
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.folders import Folder, blaming, in_threads
@@ -53,7 +54,8 @@ def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Da
         raise UsageError(f"{lowest}, too low for bands that reach {top:g} Hz (data.top_hertz)")
     if not options.top_hertz and top < min(rates.max() / 2, TOP_HERTZ):
         warnings.warn(f"{lowest}, so the bands of every file end at {top:g} Hz", stacklevel=2)
-    data = from_rows(in_threads(features, files), factors, options)
+    with threadpool_limits(1):  # the files have a thread each, with which BLAS's own would compete
+        data = from_rows(in_threads(features, files), factors, options)
     return data.replaced(top_hertz=float(top))
 
 

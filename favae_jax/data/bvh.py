@@ -26,16 +26,17 @@ def _columns(content: bytes) -> Columns:
             clip = pybvh.read_bvh_file(path, world_up="+y", warn_on_world_up_disagreement=False)
         except (ValueError, IndexError) as error:
             raise UsageError(
-                f"it is not a whole BVH file ({str(error).replace(str(path), 'itself')})"
+                f"it is not a whole BVH file ({str(error).replace(str(path), 'the file')})"
             ) from None
     angles = clip.joint_angles.reshape(clip.frame_count, -1)
     # A first frame with most of the next one's angles exactly zero is a rest pose that a converter has added.
     first = int(len(angles) > 2 and 2 * np.count_nonzero(angles[0]) < np.count_nonzero(angles[1]))
     names = [f"{clip.joint_names[0]}_{axis}position" for axis in "XYZ"]
-    for joint, order in zip(clip.joint_names, clip.euler_orders, strict=True):
+    joints = [name.casefold() for name in clip.joint_names]
+    for number, (joint, order) in enumerate(zip(clip.joint_names, clip.euler_orders, strict=True)):
+        # The library keeps a name's first word, which all of "Bip01 Head", "Bip01 Neck", ... share.
+        joint += f"_{number}" * (joints.count(joint.casefold()) > 1)
         names += [f"{joint}_{axis}rotation" for axis in order]
-    if len(set(names)) < len(names):
-        raise UsageError("two of its joints have the same name")
     values = np.hstack(
         [clip.root_pos[first:], np.degrees(np.unwrap(angles[first:], axis=0))], dtype=np.float32
     )

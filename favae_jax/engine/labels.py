@@ -8,7 +8,7 @@ import jax
 
 from favae_jax import metrics
 from favae_jax.data.dataset import Dataset
-from favae_jax.engine.layout import Layout
+from favae_jax.engine.program import Program, compile_later
 from favae_jax.manifest import DataRecord
 from favae_jax.methods.base import Encoding, Method, Terms
 from favae_jax.metrics.factors import named_factors
@@ -37,15 +37,17 @@ def l2_score(
 
 
 class LabelScores:
-    """Scores posteriors of `sample`'s rows against its factors. `estimators` describes the scores given so far."""
+    """Scores posteriors of `sample`'s rows against its factors. `estimators` describes the scores."""
 
-    def __init__(self, sample: Dataset, data: DataRecord, method: Method, layout: Layout) -> None:
-        self._sample, self._data, self._method = sample, data, method
-        self._score = jax.jit(layout.over_members(self._one))
+    def __init__(self, sample: Dataset, data: DataRecord, method: Method, program: Program) -> None:
+        self._sample, self._data, self._method, self._score = sample, data, method, None
         self.estimators: dict[str, dict[str, Any]] = {}
+        if sample.factors is not None:
+            scoring = jax.jit(program.layout.over_members(self._one))
+            self._score = compile_later(scoring.trace(program.scoring[0].encoding, None))
 
     def __call__(self, encoding: Encoding) -> Terms:
-        return {} if self._sample.factors is None else self._score(encoding, None)
+        return {} if self._score is None else self._score.result()(encoding, None)
 
     def _one(self, encoding: Encoding, _: None) -> Terms:
         sample, (mean, log_variance, _context), scores = self._sample, encoding, {}

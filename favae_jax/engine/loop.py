@@ -118,12 +118,13 @@ class Trainer:
             layout, waves = plan_waves(self._manifest, group, until)
             prepared = group.prepare(layout)
         record = self._manifest.data[data_name(next(iter(group.members.values())).settings)]
-        self._label_scores = LabelScores(group.split.sample, record, group.method, layout)
         for i, numbers in enumerate(waves):
             self._bar.update(self._task, description=f"wave {i + 1}/{len(waves)}")
             wave, records = Wave(group, numbers, *prepared), [self._manifest.members[n] for n in numbers]
             with self._timed("compile"):
                 prepared[0].stage(group.stage_at(position(self._manifest, group, numbers[0])))
+                if not i:  # after the step, so that it compiles while that runs
+                    self._label_scores = LabelScores(group.split.sample, record, group.method, prepared[0])
             with self._timed("start"):
                 if records[0].checkpoint is None:
                     wave.start()
@@ -183,7 +184,8 @@ class Trainer:
                 record.status, record.results = "diverged", {}
             else:
                 record.status = "ok" if record.results.get("active_latents", True) else "collapsed"
-        manifest.data[data_name(record.settings)].estimators |= self._label_scores.estimators
+        if final:
+            manifest.data[data_name(record.settings)].estimators |= self._label_scores.estimators
         manifest.saves, manifest.selected = save + 1, None
 
         def finish() -> None:

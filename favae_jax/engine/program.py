@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -107,7 +107,8 @@ def enter_rows(spec: Spec) -> int:
     return min(spec.rows, ENTER_ROWS, fitting)
 
 
-def _compile(traced: jax.stages.Traced) -> concurrent.futures.Future[jax.stages.Compiled]:
+def compile_later(traced: jax.stages.Traced) -> concurrent.futures.Future[jax.stages.Compiled]:
+    """Compile on another thread, in the order asked."""
     return _COMPILER.submit(traced.lower().compile)
 
 
@@ -119,7 +120,7 @@ class Program:
 
     def __init__(self, layout: Layout, spec: Spec, batch_size: int, shapes: Shapes, streamed: bool) -> None:
         self.layout, self.streamed, self._spec, self._batch_size = layout, streamed, spec, batch_size
-        self._rows, self._data, sample = shapes.tree
+        self._rows, self._data, self._sample = shapes.tree
         self.stages = self._rows.method.stages()
         self._step = jax.ShapeDtypeStruct((), jnp.int32, sharding=layout.replicated)
         self._fast = compiler_options(len(layout.mesh.local_devices))
@@ -129,10 +130,13 @@ class Program:
         quick = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
         starting = self._trace("start", lambda row, _: start(row, spec), self._rows, None, quick)
         self.carry = self._by_member(starting.out_info)
-        self._start = _compile(starting)
-        self._scoring = _compile(
-            self._trace("score", self._score, (self.carry, self._rows), sample, self._fast)
-        )
+        self._start = compile_later(starting)
+
+    @cached_property
+    def scoring(self) -> tuple[Measured, concurrent.futures.Future[jax.stages.Compiled]]:
+        """The shapes that `score` gives, and its program."""
+        traced = self._trace("score", self._score, (self.carry, self._rows), self._sample, self._fast)
+        return self._by_member(traced.out_info), compile_later(traced)
 
     def start(self, rows: Row) -> Carry:
         """New weights."""
@@ -140,7 +144,7 @@ class Program:
 
     def score(self, carry: Carry, rows: Row, sample: Sample) -> Measured:
         """Every row's results, posteriors and codes for UDR."""
-        return self._scoring.result()((carry, rows), sample)
+        return self.scoring[1].result()((carry, rows), sample)
 
     def stage(self, number: int) -> Executables:
         """The programs of one stage."""
@@ -152,7 +156,7 @@ class Program:
                 shape = (*drawing.out_info.shape, *self._spec.shape)
                 window, draw = (
                     self._by_member(jax.ShapeDtypeStruct(shape, self._data.x.dtype)),
-                    _compile(drawing),
+                    compile_later(drawing),
                 )
             mapped = self.layout.over_members(partial(self._advance, number))
 
@@ -162,9 +166,12 @@ class Program:
             jitted = jax.jit(
                 advance, out_shardings=self.layout.by_member, donate_argnums=0, compiler_options=self._fast
             )
-            advancing = _compile(jitted.trace(members, window, (self._data, step, step, step)))
+            advancing = compile_later(jitted.trace(members, window, (self._data, step, step, step)))
             if number and type(self._rows.method).enter is not Method.enter:
-                enter = _compile(self._trace("enter", partial(self._enter, number), members, self._data, {}))
+                enter = compile_later(
+                    self._trace("enter", partial(self._enter, number), members, self._data, {})
+                )
+            _ = self.scoring  # traced while the step compiles, and compiled while it runs
             self._compiled[number] = Executables(
                 advancing.result(), enter and enter.result(), draw and draw.result()
             )

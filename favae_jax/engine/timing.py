@@ -29,6 +29,7 @@ class Stopwatch:
         # Growing makes the last stage the slowest, and the one that most steps are spent in.
         stage = group.stage_at(group.config.steps - 1)
         self._first, advance = program.stages[stage].start, program.stage(stage).advance
+        program.scoring[1].result()
         self.compile_seconds = time.perf_counter() - began
         memory: Any = advance.memory_analysis()
         self.device_bytes = (

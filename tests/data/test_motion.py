@@ -57,7 +57,6 @@ def test_an_archive_of_clips_takes_factors_and_channels_by_name(tmp_path):
         (clip(FRAMES)[:-24], "not a whole BVH"),
         ("", "not a whole BVH"),
         (clip(FRAMES).replace("knee", "shin"), "only one of them has knee_xrotation"),
-        (clip(FRAMES).replace("knee", "hips"), "same name"),
     ],
 )
 def test_a_bad_clip_is_named(tmp_path, text, message):
@@ -65,6 +64,11 @@ def test_a_bad_clip_is_named(tmp_path, text, message):
     (tmp_path / "b.bvh").write_text(text)
     with pytest.raises(UsageError, match=rf"b\.bvh: .*{message}"):
         read(tmp_path)
+
+
+def test_joints_that_share_a_name_are_numbered(tmp_path):
+    (tmp_path / "a.bvh").write_text(clip(FRAMES).replace("knee", "hips two"))
+    assert read(tmp_path / "a.bvh").channel_names[3::3] == ("hips_0_Zrotation", "hips_1_Zrotation")
 
 
 def test_the_cmu_clips_lose_their_t_pose(shared):
