@@ -72,6 +72,16 @@ def walking(model: Model) -> dict[str, float]:
     }
 
 
+def unexplained(model: Model) -> dict[str, float]:
+    """The held-out error as a share of the mean window's: in all, and of the median channel that varies."""
+    rows, rest = held_out(model), model.sample.x[model.data.held_out :]
+    varies = np.array(model.data.scaling.scale) > 0
+    own, mean = (
+        ((guess - rows.x) ** 2).sum((0, 1))[varies] for guess in (model.edit(rows, {}), rest.mean(0))
+    )
+    return {"in all": own.sum() / mean.sum(), "median channel": np.median(own / mean)}
+
+
 @dataclasses.dataclass
 class Study:
     """The experiments."""
@@ -93,7 +103,7 @@ class Study:
         return fv.train(preset, data=data, overrides=overrides, out=self.out / name, quiet=True)
 
     def show(self, title: str, run: Run, more: Any = lambda _: {}) -> None:
-        table = run.results.filter(regex="error|difference|fall_rate|reconstruction$|active")
+        table = run.results.filter(regex="error|difference|fall_rate|active")
         table = table.join(pd.DataFrame([more(run.member(n)) for n in table.index]))
         print_row(title, *table, heading=True)
         print_row(f"{len(table)} seeds", *(spread(table[name], 3) for name in table))
@@ -137,7 +147,7 @@ class Study:
         overrides |= {"method.learning_rate": 0.003, "method.decay_steps": "auto"}
         overrides |= {"train.steps": 1000, "train.batch_size": 16}
         run = self.train("clips", {}, DATA / "cmu_mocap/bvh", overrides)
-        self.show("CMU clips", run, lambda model: {"the mean window's": model.data.baseline})
+        self.show("CMU clips", run, unexplained)
 
 
 def main() -> None:

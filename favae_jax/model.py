@@ -133,6 +133,11 @@ class Model:
         return [name for name in self.method.latent_groups() if name.startswith("part_")]
 
     @property
+    def traversable(self) -> bool:
+        """Whether it has a decoder, and codes that it has learnt."""
+        return self.method.generative and self.method.active_variance is not None
+
+    @property
     def factors(self) -> tuple[str, ...]:
         """The factor that each latent stands for, if the method has one latent for each."""
         return self.method.predicted_factors(self.data.spec)
@@ -309,6 +314,8 @@ class Model:
 
         By default it is the row of `sample` nearest to the mean code.
         """
+        if not self.traversable:
+            raise UsageError(f"this {type(self.method).__name__} has no decoder of learnt codes to traverse")
         if example is not None and not isinstance(example, Dataset) and not 0 <= example < len(self.sample):
             raise UsageError(f"there is no example {example}; the run keeps {len(self.sample)}")
         encoding = self.posterior(self.sample.rows(slice(TYPICAL_IMAGES if self.sample.pixels else None)))

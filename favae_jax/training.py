@@ -90,7 +90,7 @@ def train(
 
 def _write_figure(run: Run) -> None:
     began, path = time.perf_counter(), run.folder.path / "traversal.png"
-    if run.selected and (model := run.member()).method.generative:
+    if run.selected and (model := run.member()).traversable:
         from favae_jax.report.traversals import save_traversal
 
         save_traversal(model.traversal(), path)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from favae_jax.control.bodies import Body
+from favae_jax.errors import UsageError
 from favae_jax.machine import cores
 
 Simulator = Literal["auto", "native", "mjx"]
@@ -84,8 +85,13 @@ class Physics:
         rows = jnp.hstack([states, actions], dtype=jnp.float32)
         if self.simulator == "mjx" or (self.simulator == "auto" and jax.default_backend() != "cpu"):
             return jax.vmap(_mjx(self.body, substeps))(rows)
+        mesh = jax.sharding.get_abstract_mesh()
+        if mesh.auto_axes:
+            raise UsageError(
+                "native MuJoCo uses spare cores by itself; train.data_parallel needs method.simulator=mjx"
+            )
         # Cores that have no device of their own at work help those that do.
-        busy = max(jax.sharding.get_abstract_mesh().size // jax.process_count(), 1)
+        busy = max(mesh.size // jax.process_count(), 1)
         step = functools.partial(_native, self.body, substeps, max(cores() // busy, 1))
         like = jax.ShapeDtypeStruct(states.shape, jnp.float32)
         return jax.pure_callback(step, like, rows, vmap_method="broadcast_all")

@@ -66,7 +66,7 @@ def write_report(
     sliders = None
     if model is not None:
         drawn |= _information(model, run.folder.path / "figures" / "information.csv")
-    if model is not None and model.method.generative:
+    if model is not None and model.traversable:
         drawn |= {
             "reconstructions": _reconstructions(model),
             "traversal": traversals.draw_traversal(model.traversal()),

@@ -59,6 +59,13 @@ def test_gail_resumes_exactly(run, walks, tmp_path):
     assert 0 < run.curves.policy_kl.min() <= run.curves.policy_kl.max() <= 0.01
 
 
+def test_native_steps_cannot_be_split_over_devices(walks, tmp_path):
+    with pytest.raises(fv.UsageError, match="simulator=mjx"):
+        fv.train(
+            GAIL, data=walks, overrides={"train.data_parallel": 2, "method.condition": "none"}, out=tmp_path
+        )
+
+
 def test_the_residual_policy_starts_as_the_vaes_and_leaves_it_frozen(run, walks):
     model = run.member(0)
     method, x, codes = model.method, model.sample.x[:, 3, :17], model.encode(model.sample)
@@ -120,4 +127,5 @@ def test_labels_tell_the_demonstrations_apart_and_select_by_speed(walks, tmp_pat
     model = run.member()
     np.testing.assert_array_equal(model.encode(model.sample), np.eye(8))
     assert model.state.vae is None and model.number == run.results.speed_difference.argmin()
-    assert run.selected.rule == "the lowest speed_difference"
+    assert run.selected.rule == "the lowest speed_difference" and "udr" not in run.results
+    assert not (tmp_path / "traversal.png").exists()
