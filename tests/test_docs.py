@@ -7,13 +7,15 @@ import types
 
 import pytest
 
+from benchmarks import page
+from benchmarks.sections import SECTIONS
 from favae_jax.config import Config, dump_config
 from favae_jax.methods import METHODS
 from tests.conftest import ROOT
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def examples(name):
+    return re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -57,5 +59,11 @@ def test_every_key_is_documented():
         *dump_config(Config()),
         *(f"method.{field.name}" for kind in own for field in dataclasses.fields(kind)),
     ]
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [key for key in keys if f"`{key}`" not in manual] == ["settings", "search.seed"]
+
+
+def test_the_performance_page_holds_the_saved_results():
+    text = page.PAGE.read_text()
+    assert page.filled(text, page.saved()) == text
+    assert all(f"<!-- {section} -->\n|" in text or f"<!-- {section} -->\nOn" in text for section in SECTIONS)

@@ -141,6 +141,7 @@ class Jaco(Body):
         arm.attach(hand, prefix="hand/", site="wristsite")
         for geom in arm.geoms:
             geom.contype = geom.conaffinity = 0
+        arm.compiler.discardvisual = True  # the meshes are needed only for their inertia
         for number, joint in enumerate(arm.joints):
             speed, torque, gain = self.servos[number // 3]
             servo = arm.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
