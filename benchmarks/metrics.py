@@ -82,7 +82,7 @@ def make_cases(rows: int) -> dict[str, Case]:
         "mig_sampled": sampled(log_variances),
         "mig_sampled_narrow": sampled(log_variances - 11),  # too narrow to tabulate
         "dci": same("dci", *few, tolerance=0.03),
-        "dci_forest": Case(lambda: metrics.dci(*few, model="forest"), lambda: plain.dci(*few), np.inf),
+        "dci_forest": Case(lambda: metrics.dci(*few, model="forest"), lambda: plain.dci(*few), 1),
     }
 
 

@@ -64,7 +64,8 @@ def environment_steps(rounds: int, names: Sequence[str]) -> Rows:
         watch, group = stopwatch(preset, CASES[preset], jax.device_count(), x if "gail" in preset else goals)
         rows = np.resize(x, (BARE_ROWS[body.name] * (1 if on_cpu else 8), x.shape[2]))
         sides = {"loop": watch.rate, "bare": bare(body, rows)}
-        if preset != "walker-demonstrator":
+        # A CPU had not compiled MJX's humanoid after six minutes.
+        if preset != "walker-demonstrator" and not (on_cpu and body.name == "humanoid"):
             sides["mjx"] = mjx(body, rows[: len(rows) // 8] if on_cpu else rows)
         rates, steps = in_turn(sides, rounds), group.config.batch_size * group.method.horizon
         cells = {

@@ -1,5 +1,6 @@
 """What the benchmarks of speed share. A section of them yields rows, each a name and its cells by column."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
@@ -55,20 +57,18 @@ def race(ours: Callable[[], Any], plain: Callable[[], Any], rounds: int) -> dict
     }
 
 
-def process(*arguments: Any, **environment: str) -> tuple[float, float, str]:
-    """The seconds, peak gigabytes and output of a new Python process."""
-    began = time.perf_counter()
-    command, environment = [sys.executable, *map(str, arguments)], os.environ | environment
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
+def process(*arguments: Any, **environment: str) -> tuple[float, float]:
+    """The seconds and peak gigabytes of a new Python process."""
+    command, began, peak = [sys.executable, *map(str, arguments)], time.perf_counter(), 0
+    child = psutil.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    # The system's own record of the peak would start from this process's size.
+    while child.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, child.memory_info().rss)
+        time.sleep(0.02)
+    if child.returncode:
         raise RuntimeError(f"{command} failed")
-    return (
-        time.perf_counter() - began,
-        usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
-        output,
-    )
+    return time.perf_counter() - began, peak / 1e9
 
 
 def probes() -> dict[str, Callable[[], float]]:

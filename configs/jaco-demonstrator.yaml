@@ -1,4 +1,5 @@
-# Policies that reach for any point in a box, for `favae demonstrate jaco`.
+# A policy that reaches for any point in a box, for `favae demonstrate jaco`.
+# About a minute on a CPU core. Its noise stays high, so that the demonstrations show how to correct a miss.
 method:
   name: demonstrator
   body: jaco
