@@ -69,7 +69,9 @@ def test_the_metrics_count_in_integers():
     scatters = lowered(lambda codes: fv.metrics.mig(codes, factors), codes).split('"stablehlo.scatter"')[1:]
     assert scatters and all("tensor<i32>" in scatter[:600] for scatter in scatters)
     sampled = functools.partial(fv.metrics.mig_sampled, factors=factors, key=jax.random.key(0))
-    products = [line for line in lowered(sampled, codes[0], codes[0]).splitlines() if "stablehlo.dot_general" in line]
+    products = [
+        line for line in lowered(sampled, codes[0], codes[0]).splitlines() if "stablehlo.dot_general" in line
+    ]
     assert products and all("HIGHEST" in line for line in products)
 
 
