@@ -80,7 +80,8 @@ class Trainer:
     ) -> None:
         self._config, self._groups, self._manifest, self._folder = config, groups, manifest, folder
         self._bar = progress_bar(quiet or not hosts.is_first())
-        self._task = self._bar.add_task("compiling", total=self._steps_left())
+        done = sum(position(manifest, group, n) - group.first_step for group in groups for n in group.members)
+        self._task = self._bar.add_task("compiling", total=done + self._steps_left(), completed=done)
         self.seconds: dict[str, float] = collections.defaultdict(float)
 
     def run(self) -> None:

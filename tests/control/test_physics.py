@@ -10,7 +10,6 @@ from favae_jax.control.bodies import BODIES, require_simulator
 from favae_jax.control.outline import outlines
 from favae_jax.control.physics import Physics
 from favae_jax.errors import UsageError
-from tests.conftest import QUICK
 
 mujoco = pytest.importorskip("mujoco")
 
@@ -91,7 +90,7 @@ def test_members_can_be_vmapped_and_nonsense_stays_in_its_own_row(rng, tmp_path,
 @pytest.mark.parametrize("name", ["jaco", "walker"])
 def test_mjx_takes_the_same_step(name, rng):
     physics, states, actions = moving(name, rng)
-    step = jax.jit(Physics(physics.body, "mjx").step, compiler_options=QUICK)
+    step = jax.jit(Physics(physics.body, "mjx").step)
     np.testing.assert_allclose(step(states, actions), physics.step(states, actions), atol=0.01)
 
 
