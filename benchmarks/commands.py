@@ -1,4 +1,4 @@
-"""What a user waits for: each command on a small and a large run, and the same work in a Python session."""
+"""What a user waits for: each command on a small and a large run, and the same work from Python."""
 
 import contextlib
 import functools
