@@ -76,3 +76,9 @@ def test_a_vae_adds_the_penalty_and_decodes_codes_that_fit_better(rng):
 def test_partitions_that_do_not_fit_are_refused(method, message):
     with pytest.raises(UsageError, match=message):
         method.resolve(Spec((8, 8, 1), 1), 10)
+
+
+def test_wide_partitions_of_length_one_count_as_active(rng):
+    parts = 3 + rng.normal(size=(500, 8, 64))
+    codes = (parts / np.linalg.norm(parts, axis=2, keepdims=True)).reshape(500, -1)
+    assert MIX(prose=True).active_variance < codes.var(0).min() < codes.var(0).max() < MIX().active_variance
