@@ -16,6 +16,7 @@ from favae_jax.methods.base import Method, Terms, static
 
 #: The most that tau * |A|_F may be.
 LARGEST_TURN = 0.1
+SERIES_TERMS = 5
 
 
 def orthogonality_penalty(parts: Float[Array, "B k d"]) -> Float[Array, " B"]:
@@ -36,8 +37,12 @@ def cayley_step(
         norm = jnp.sqrt(2 * jnp.maximum(((j @ j.mT) * (z @ z.mT) - crossed * crossed.mT).sum((1, 2)), 0))
         j *= (tau / jnp.maximum(tau * norm / LARGEST_TURN, 1))[:, None, None]
         u, v = jnp.concatenate([j, z], 1), jnp.concatenate([z, -j], 1)
-        system = jnp.eye(u.shape[1], dtype=u.dtype) + v @ u.mT / 2
-        return parts - (jnp.linalg.solve(system, v) @ parts.mT).mT @ u
+        # (I + v u' / 2)^-1 v as a series, whose terms fall twentyfold. LAPACK's batched solver waits for the CPU's
+        # thread pool, and so hangs when every core has a member.
+        half, solved = v @ u.mT / 2, v
+        for _ in range(SERIES_TERMS):
+            solved = v - half @ solved
+        return parts - (solved @ parts.mT).mT @ u
 
 
 class Partitioned(Method):

@@ -82,3 +82,8 @@ def test_wide_partitions_of_length_one_count_as_active(rng):
     parts = 3 + rng.normal(size=(500, 8, 64))
     codes = (parts / np.linalg.norm(parts, axis=2, keepdims=True)).reshape(500, -1)
     assert MIX(prose=True).active_variance < codes.var(0).min() < codes.var(0).max() < MIX().active_variance
+
+
+def test_the_step_calls_no_lapack_routine_which_could_hang_a_full_cpu():
+    parts = np.ones((64, 8, 64), np.float32)
+    assert "lapack" not in jax.jit(cayley_step).lower(parts, parts, 0.01).as_text()
