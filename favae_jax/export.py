@@ -39,7 +39,7 @@ def export(model: Model, folder: str | os.PathLike[str]) -> list[epath.Path]:
             jax.jit(lambda states, codes: method.act(model.state, states, codes)),
             [jax.ShapeDtypeStruct((batch, size), np.float32) for size in sizes],
         )
-    if method.generative and not getattr(method, "simulates", False):
+    if method.generative and not method.simulates:
         codes = jax.ShapeDtypeStruct((batch, model.latents), np.float32)
         parts["decoder"] = jax.jit(decode), [codes, *inputs[:1] * method.edits]
     paths = [epath.Path(folder) / f"{name}.jax" for name in parts]

@@ -12,7 +12,7 @@ from favae_jax.control.bodies import Body
 from favae_jax.data.dataset import Dataset
 from favae_jax.errors import UsageError
 from favae_jax.methods.base import State
-from favae_jax.methods.trajectory_vae import TrajectoryVAE
+from favae_jax.methods.trajectory_vae import TrajectoryVAE, real_steps
 from favae_jax.model import Model
 
 
@@ -34,7 +34,7 @@ class Episodes:
 
     def _describe(self, data: Dataset, names: list[str]) -> pd.DataFrame:
         states = data.x[..., : self.body.states]
-        real: Any = np.ones(states.shape[:2], bool) if data.mask is None else data.mask
+        real = real_steps(states, data.mask)
         table = pd.DataFrame(np.asarray(self.body.outcome(states, real)), names, self.body.outcome_names)
         fallen = self.body.fallen(states)
         return table if fallen is None else table.assign(fell=np.asarray(fallen & real).any(1))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from favae_jax.errors import UsageError
 from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, normal, register
 from favae_jax.methods.embodied import judge
+from favae_jax.methods.trajectory_vae import real_steps
 from favae_jax.methods.trpo import TRPO, Agent
 from favae_jax.methods.units import Units
 
@@ -99,4 +100,4 @@ class Demonstrator(TRPO):
     ) -> Terms:
         goals = state.goals.restore(encoding.mean)
         episodes = self.demonstrate(state, goals, jax.random.key(0))
-        return judge(self.physics.body, episodes, jnp.ones(episodes.shape[:2], bool), goals)
+        return judge(self.physics.body, episodes, real_steps(episodes, None), goals)

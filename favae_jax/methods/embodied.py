@@ -1,7 +1,7 @@
 """What the methods that move a body share: how a policy is run in the simulator and scored."""
 
 from collections.abc import Callable
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -25,9 +25,6 @@ class Embodied(Method):
 
     body: Literal["jaco", "walker", "humanoid"] | None = static(None)
     simulator: Simulator = static("auto")
-
-    #: Whether `decode` runs the simulator, and so cannot be exported.
-    simulates: ClassVar[bool] = False
 
     @property
     def physics(self) -> Physics:

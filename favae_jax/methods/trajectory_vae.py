@@ -36,7 +36,7 @@ class TrajectoryState(struct.PyTreeNode):
     length: int = struct.field(pytree_node=False)
 
 
-def real_steps(x: Float[Array, "B T C"], mask: Bool[Array, "B T"] | None) -> Bool[Array, "B T"]:
+def real_steps(x: Float[Any, "B T C"], mask: Bool[Any, "B T"] | None) -> Bool[Array, "B T"]:
     """The mask, also where there is no padding."""
     return jnp.ones(x.shape[:2], bool) if mask is None else mask
 
