@@ -118,7 +118,7 @@ class Encoding(NamedTuple):
         """The codes z that standard normal `noise` stands for, and each latent's log N(z; 0, 1) - log q(z)."""
         assert self.log_variance is not None
         codes = self.mean + jnp.exp(self.log_variance / 2) * noise
-        return codes, (noise**2 - codes**2 + self.log_variance) / 2
+        return codes, fence((noise**2 - codes**2 + self.log_variance) / 2)
 
 
 class Clock(struct.PyTreeNode):

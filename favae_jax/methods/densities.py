@@ -17,7 +17,12 @@ PER_LOGARITHM = 16
 @jax.custom_jvp
 def _bernoulli(logits: Float[Array, "S B N"], ones: Float[Array, "B N"]) -> Float[Array, "S B"]:
     """The sum of  ones * logit - softplus(logit), with one logarithm for several pixels, as that is what costs."""
-    parts = math.gcd(ones.shape[1], PER_LOGARITHM)
+    size = ones.shape[1]
+    # Pieces that are whole vectors long leave no remainder for a scalar loop.
+    parts = min(
+        (p for p in range(1, PER_LOGARITHM + 1) if size % p == 0),
+        key=lambda p: size // p // 8 + size // p % 8,
+    )
     pieces = list(zip(jnp.split(fence(logits), parts, 2), jnp.split(ones, parts, 1), strict=True))
     linear = sum(logit * one - jnp.maximum(logit, 0) for logit, one in pieces)
     return fence(linear - jnp.log(math.prod(1 + jnp.exp(-jnp.abs(logit)) for logit, _ in pieces))).sum(2)

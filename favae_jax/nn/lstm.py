@@ -36,54 +36,58 @@ def _forward(kernel: Array, x: Array, offset: Array, every: bool) -> tuple[Array
     # Projecting a few channels within the gates' loop costs less than storing the projection and reading it back.
     narrow = width == 0 or (width <= NARROW and jax.default_backend() == "cpu")
 
-    def step(carry: tuple[Array, Array], given: Array) -> tuple[tuple[Array, Array], tuple]:
-        hidden, cell = carry
-        drive = [given[j, :, None] * projection[j] for j in range(width)] if narrow else [given]
-        gates = fence(jnp.tanh(sum(drive, fence(hidden @ recurrent) + offset)))
-        write, keep, new, read = jnp.split(gates, 4, axis=1)
+    def step(carry: tuple, given: tuple) -> tuple[tuple, tuple]:
+        (hidden, cell, gates), (t, now) = carry, given
+        drive = [now[j, :, None] * projection[j] for j in range(width)] if narrow else [now]
+        # The gates go straight to where the gradient will read them, so the wait for memory overlaps the tanh.
+        gates = lax.dynamic_update_index_in_dim(
+            gates, jnp.tanh(sum(drive, fence(hidden @ recurrent) + offset)), t, 0
+        )
+        write, keep, new, read = (
+            lax.dynamic_slice(gates, (t, np.uint32(0), np.uint32(i * size)), (1, *cell.shape))[0]
+            for i in range(4)
+        )
         next_cell = fence(_sigmoid(keep) * cell + _sigmoid(write) * new)
-        squashed = fence(jnp.tanh(next_cell))
-        next_hidden = fence(_sigmoid(read) * squashed)
-        return (next_hidden, next_cell), (gates, cell, squashed, hidden)
+        return (fence(_sigmoid(read) * jnp.tanh(next_cell)), next_cell, gates), (cell, hidden)
 
-    zeros = jnp.zeros((x.shape[2], size), x.dtype)
+    _, steps, batch = x.shape
+    zeros = jnp.zeros((batch, size), x.dtype)
+    start = zeros, zeros, jnp.zeros((steps, batch, 4 * size), x.dtype)
     given = fence(x.swapaxes(0, 1)) if narrow else _rotated(x, 1) @ projection
-    (last, _), (*saved, hiddens) = lax.scan(step, (zeros, zeros), given, unroll=2)
+    (last, last_cell, gates), (cells, hiddens) = lax.scan(
+        step, start, (jnp.arange(steps, dtype=jnp.uint32), given), unroll=2
+    )
     # One product with these gives the gradients of all the weights, and through the ones that of a plain bias.
     inputs = fence(jnp.concatenate([_rotated(hiddens, 2), x, jnp.ones_like(x, shape=(1, *x.shape[1:]))]))
     outputs = jnp.concatenate([fence(inputs[:size, 1:]), last.T[:, None]], axis=1) if every else last.T
-    return outputs, (kernel, offset, inputs, *saved)
+    return outputs, (kernel, offset, inputs, gates, cells, last_cell)
 
 
 def _backward(every: bool, saved: tuple, grad: Array) -> tuple[Array, Array, Array]:
-    kernel, offset, inputs, gates, cells, squashed_cells = saved
+    kernel, offset, inputs, gates, cells, last_cell = saved
     size = cells.shape[2]
     recurrent = fence(kernel[:size].T)
 
     def step(carry: tuple, given: tuple) -> tuple[tuple, None]:
-        (to_hidden, to_cell, total, buffer), (t, cell, squashed, to_output) = carry, given
+        (to_hidden, to_cell, next_cell, total, buffer), (t, cell, to_output) = carry, given
+        squashed = fence(jnp.tanh(next_cell))  # cheaper than storing it
         write, keep, new, read = jnp.split(fence(buffer[t]), 4, axis=1)
         to_hidden = to_hidden + to_output if every else to_hidden
         to_cell = fence(to_cell + to_hidden * _sigmoid(read) * (1 - squashed**2))
         parts = [
-            fence(to_cell * new * 0.5 * (1 - write**2)),
-            fence(to_cell * cell * 0.5 * (1 - keep**2)),
-            fence(to_cell * _sigmoid(write) * (1 - new**2)),
-            fence(to_hidden * squashed * 0.5 * (1 - read**2)),
+            to_cell * new * 0.5 * (1 - write**2),
+            to_cell * cell * 0.5 * (1 - keep**2),
+            to_cell * _sigmoid(write) * (1 - new**2),
+            to_hidden * squashed * 0.5 * (1 - read**2),
         ]
         to_gates = fence(jnp.concatenate(parts, axis=1))
         # Each step's gradient overwrites its gates, which are in the cache and no longer needed.
         buffer = lax.dynamic_update_index_in_dim(buffer, to_gates, t, 0)
-        return (fence(to_gates @ recurrent), to_cell * _sigmoid(keep), total + to_gates, buffer), None
+        return (fence(to_gates @ recurrent), to_cell * _sigmoid(keep), cell, total + to_gates, buffer), None
 
     zeros = jnp.zeros_like(cells[0])
-    start = zeros if every else grad.T, zeros, jnp.zeros_like(gates[0]), gates
-    given = (
-        jnp.arange(len(gates), dtype=jnp.uint32),
-        cells,
-        squashed_cells,
-        _rotated(grad, 1) if every else None,
-    )
+    start = zeros if every else grad.T, zeros, last_cell, jnp.zeros_like(gates[0]), gates
+    given = jnp.arange(len(gates), dtype=jnp.uint32), cells, _rotated(grad, 1) if every else None
     (*_, total, to_gates), _ = lax.scan(step, start, given, reverse=True, unroll=2)
     to_kernel = jnp.tensordot(inputs, to_gates, 2)
     to_x = _rotated(fence(to_gates @ fence(kernel[size:].T)), 2)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from favae_jax.nn.layers import Dense, uniform
 from favae_jax.nn.lstm import lstm
-from favae_jax.nn.ops import batch_last, fence, masked, product
+from favae_jax.nn.ops import batch_last, fence, masked, product, stored
 
 Lengths = Int[Array, " B"] | None
 
@@ -53,7 +53,7 @@ class LSTM(nn.Module):
         kernel = self.param("kernel", uniform(size), (rows, 4 * size))
         offset = self.param("bias", lambda key: uniform(size)(key, (4 * size,)).at[size : 2 * size].add(1))
         if steady is not None:
-            offset = offset + product(kernel[varying:].T, steady).T
+            offset = offset + product(stored(steady.T), kernel[varying:])
         if every or lengths is None:
             return lstm(kernel[:varying], x, offset, every)
         return last(lstm(kernel[:varying], x, offset), lengths)
