@@ -99,6 +99,12 @@ def is_finite(array: Data) -> AnyArray:
     return abs(array) < LARGEST
 
 
+def all_finite(array: jax.Array) -> jax.Array:
+    """`is_finite(array).all()`. The sum of squares nearly always settles that, in a fifth of the time."""
+    small = jnp.square(array.astype(jnp.result_type(array, jnp.float32))).sum() < LARGEST**2
+    return jax.lax.cond(small, lambda: small, lambda: is_finite(array).all())
+
+
 def check_finite(name: str, array: AnyArray) -> None:
     faults = np.argwhere(~is_finite(np.asarray(array)))
     if len(faults):

@@ -76,7 +76,7 @@ def _infomec(codes: Float[Array, "N D"], factors: Factors, levels: int | None) -
         is_active, is_valid = ranges > 0, labels.max() < levels
         labels = jnp.minimum(labels, levels - 1)
         features = jax.nn.one_hot(labels, levels, dtype=jnp.float32).reshape(len(codes), -1)
-        counts = joint_counts(labels, lambda rows: rows, levels, factors)
+        counts = joint_counts(labels.T, levels, factors)
         normalized = information_from_counts(counts, factors.sizes)[1]
 
     def explicitness(labels: Int[Array, " N"], size: int) -> Float[Array, ""]:

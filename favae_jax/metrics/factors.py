@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt
 
 from favae_jax.metrics.arrays import AnyArray, Data, as_array, is_traced
 from favae_jax.metrics.errors import InputError, ScoreWarning, check_count, require
@@ -20,20 +20,29 @@ MOST_FLOAT_CLASSES = 100
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Factors:
-    """Class indices, one row a factor. Every metric takes this in place of a table of factors."""
+    """Class indices, one row a factor. Every metric takes this in place of a table of factors.
 
-    classes: Int[AnyArray, "K N"]
+    `packed` is of the smallest unsigned type that holds the sizes, since copying and reading it is much of a
+    large table's cost.
+    """
+
+    packed: UInt[AnyArray, "K N"]
     sizes: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
+    @property
+    def classes(self) -> Int[AnyArray, "K N"]:
+        """The indices in a type that is safe for arithmetic."""
+        return self.packed.astype(np.int32)
+
     def rows(self, index: slice | AnyArray) -> "Factors":
-        return Factors(self.classes[:, index], self.sizes)
+        return Factors(self.packed[:, index], self.sizes)
 
     def in_range(self) -> Bool[Array, ""]:
-        return jnp.all((self.classes >= 0) & (self.classes < np.array(self.sizes)[:, None]))
+        return jnp.all(self.packed.max(1) < np.array(self.sizes, self.packed.dtype))
 
     def varying(self) -> Bool[Array, " K"]:
         """Traced or resampled factors can be constant whatever their stated size."""
-        return jnp.any(self.classes != self.classes[:, :1], axis=1)
+        return jnp.not_equal(self.packed.min(1), self.packed.max(1))
 
     def mean(self, values: Float[Array, "... K"]) -> Float[Array, "..."]:
         """The mean over the factors that vary."""
@@ -44,15 +53,15 @@ class Factors:
         return jax.vmap(lambda row: jnp.bincount(row, length=max(self.sizes)))(self.classes)
 
     def entropy(self) -> Float[Array, " K"]:
-        return jax.scipy.special.entr(self.counts().astype(jnp.float32) / self.classes.shape[1]).sum(1)
+        return jax.scipy.special.entr(self.counts().astype(jnp.float32) / self.packed.shape[1]).sum(1)
 
     def groups(self) -> tuple[Int[AnyArray, "K N"], Int[AnyArray, "K C+1"]]:
         """Row numbers ordered by class, and where each class begins among them."""
-        if is_traced(self.classes):
+        if is_traced(self.packed):
             return jnp.argsort(self.classes), jnp.cumulative_sum(self.counts(), axis=1, include_initial=True)
         # NumPy sorts small integers by radix, dozens of times faster than XLA does on a CPU.
         size = max(self.sizes)
-        classes = np.asarray(self.classes).astype(np.min_scalar_type(size))
+        classes = np.asarray(self.packed)
         order = np.empty(classes.shape, np.int32)
         bounds = np.empty((len(classes), size + 1), np.int32)
         for k, row in enumerate(classes):
@@ -112,10 +121,8 @@ def named_factors(
             "factor_sizes=(...), or close over a concrete array"
         )
     else:
-        classes, sizes = np.empty((count, len(table)), np.int32), []
-        for k, column in enumerate(_columns(table)):
-            classes[k], size = _class_indices(column, names[k], bins)
-            sizes.append(size)
+        indices, sizes = zip(*map(_class_indices, _columns(table), names, [bins] * count), strict=True)
+        classes = np.stack(indices, dtype=np.min_scalar_type(max(sizes)), casting="unsafe")
 
     kept = [k for k in range(count) if sizes[k] > 1]
     require(bool(kept), "every factor is constant")
@@ -136,23 +143,26 @@ def _stated_classes(classes: AnyArray, sizes: Sequence[int], names: Sequence[str
         check_count("each of factor_sizes", size)
     if classes.dtype.kind not in "iub":
         raise InputError(f"with factor_sizes, factors must be integer class indices; got {classes.dtype}")
+    dtype = np.min_scalar_type(max(sizes))
     if is_traced(classes):
         # A factor of size 1 is about to be dropped, so its fault is passed on to the others.
         stray = jnp.any(classes[np.array(sizes) == 1] != 0)
-        return jnp.where(stray, -1, classes.astype(np.int32))
+        # An index out of range must not come into range by being narrowed.
+        wide = classes.astype(np.int32)
+        return jnp.where(stray | (wide < 0) | (wide > max(sizes)), max(sizes), wide).astype(dtype)
     classes = np.ascontiguousarray(classes)
     for name, size, low, high in zip(names, sizes, classes.min(1), classes.max(1), strict=True):
         if low < 0 or high >= size:
             raise InputError(f"{name} runs from {low} to {high}, outside its stated size of {size}")
-    return classes.astype(np.int32, copy=False)
+    return classes.astype(dtype, copy=False)
 
 
 def _columns(table: Data) -> list[np.ndarray]:
     if not hasattr(table, "iloc"):
         table = np.asarray(table).reshape(len(table), -1)
-        if table.dtype.kind in "iu" and table.min() >= 0:
+        if table.dtype.kind in "iu" and (bits := np.bitwise_or.reduce(table, axis=None)) >= 0:
             # Every column's pass reads the whole table, so it is first made as small as it can be.
-            table = table.astype(np.min_scalar_type(table.max()))
+            table = table.astype(np.min_scalar_type(bits))
         return list(table.T)
     # Column by column, so that integers beside floats stay integers.
     series = [table] if table.ndim == 1 else [column for _, column in table.items()]

@@ -1,63 +1,57 @@
 """Bins, and the joint counts of binned latents and factors."""
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Integer
 
 from favae_jax.metrics.factors import Factors
-from favae_jax.metrics.program import accumulate
+from favae_jax.metrics.program import map_along
 from favae_jax.metrics.sorting import sort
 
-#: Maps rows of codes (n, D) to their bins (n, D), numbered from 0.
-Labeller: TypeAlias = Callable[[Array], Array]
 
-
-def uniform_bins(codes: Float[Array, "N D"], bins: int) -> Labeller:
-    """Equal widths over each latent's range: the bins of `np.digitize` on `np.histogram`'s edges.
+def uniform_bins(latent: Float[Array, " N"], bins: int) -> Int[Array, " N"]:
+    """Equal widths over the latent's range: the bins of `np.digitize` on `np.histogram`'s edges, from 0.
 
     The edges are the rounded floats `low + i * width`, so a floor alone can be one bin off. It serves as
     a guess, which is then compared with its own two edges.
     """
-    low, high = codes.min(0), codes.max(0)
+    low, high = latent.min(), latent.max()
     width = jnp.where(high > low, _divide(high - low, bins), 1)
 
     def edge(index: Array) -> Array:
         # The maximum changes no value. It stops a fused multiply-add, which rounds unlike NumPy.
         return jnp.maximum(index * width, 0) + low
 
-    def label(rows: Float[Array, "n D"]) -> Int[Array, "n D"]:
-        guess = jnp.floor((rows - low) * (1 / width))
-        index = jnp.where(rows < edge(guess), guess - 1, jnp.where(rows < edge(guess + 1), guess, guess + 1))
-        return jnp.clip(index.astype(jnp.int32), 0, bins - 1)
-
-    return label
+    guess = jnp.floor((latent - low) * (1 / width))
+    index = jnp.where(latent < edge(guess), guess - 1, jnp.where(latent < edge(guess + 1), guess, guess + 1))
+    return jnp.clip(index.astype(jnp.int32), 0, bins - 1)
 
 
-def quantile_bins(codes: Float[Array, "N D"], bins: int) -> Labeller:
-    """Equal counts: the bins of `np.digitize` on `np.quantile`'s edges.
+def quantile_bins(latent: Float[Array, " N"], bins: int) -> Int[Array, " N"]:
+    """Equal counts: the bins of `np.digitize` on `np.quantile`'s edges, from 0.
 
     A value so common that it is several edges goes to the middle one of their bins. `np.digitize` would
     put it in the last, together with the values above it.
     """
-    positions = -(-np.arange(1, bins) * (len(codes) - 1) // bins)
-    edges = sort(codes.T)[:, positions].T
-
-    def label(rows: Float[Array, "n D"]) -> Int[Array, "n D"]:
-        passed = sum((rows >= edge).astype(jnp.int32) + (rows > edge) for edge in edges)
-        return (jnp.asarray(passed) + 1) // 2
-
-    return label
+    edges = sort(latent)[-(-np.arange(1, bins) * (len(latent) - 1) // bins)]
+    passed = sum((latent >= edge).astype(jnp.int32) + (latent > edge) for edge in edges)
+    return (jnp.asarray(passed) + 1) // 2
 
 
 BINNINGS = {"uniform": uniform_bins, "quantile": quantile_bins}
 
 
-def _divide(value: Float[Array, " D"], divisor: int) -> Float[Array, " D"]:
+def binned(codes: Float[Array, "N D"], bins: int, binning: str) -> Integer[Array, "D N"]:
+    """Every latent's bins, in the smallest type that holds them."""
+    return map_along(
+        lambda latent: BINNINGS[binning](latent, bins).astype(np.min_scalar_type(bins)), codes, 1
+    )
+
+
+def _divide(value: Float[Array, ""], divisor: int) -> Float[Array, ""]:
     """The correctly rounded quotient. XLA multiplies by the reciprocal, which can be one float off."""
     quotient = value / divisor
     kind = jnp.finfo(value.dtype)
@@ -67,36 +61,32 @@ def _divide(value: Float[Array, " D"], divisor: int) -> Float[Array, " D"]:
     return head + ((quotient - head) + remainder / divisor)
 
 
-def joint_counts(
-    codes: Float[Array, "N D"], label: Labeller, bins: int, factors: Factors
-) -> Int[Array, "C D B"]:
+def joint_counts(labels: Integer[Array, "D N"], bins: int, factors: Factors) -> Int[Array, "C D B"]:
     """Samples in each class and bin, for every latent; the classes of all factors lie end to end.
 
     Counts are integers, so they are exact on every device.
     """
-    samples, latents = codes.shape
-    groups = _merged_factors(factors.sizes, most_cells=min(samples // (2 * bins), 1024))
-    shapes = [tuple(factors.sizes[k] for k in group) for group in groups]
-
-    def add_block(tables: list[Array], is_new: Array, rows: Array, *classes: Array) -> list[Array]:
-        cells = label(rows) + bins * np.arange(latents, dtype=np.int32)
-        weights = jnp.broadcast_to(is_new[:, None], cells.shape).ravel().astype(jnp.int32)
-        updated = []
-        for table, group, shape in zip(tables, groups, shapes, strict=True):
-            merged = jnp.ravel_multi_index(tuple(classes[k] for k in group), shape, mode="clip")
-            cell = table.at[(merged[:, None] * (latents * bins) + cells).ravel()]
-            updated.append(cell.add(weights, mode="promise_in_bounds", wrap_negative_indices=False))
-        return updated
-
-    empty = [jnp.zeros(math.prod(shape) * latents * bins, jnp.int32) for shape in shapes]
-    tables = accumulate(add_block, empty, codes, *factors.classes)
-
     counts = {}
-    for table, group, shape in zip(tables, groups, shapes, strict=True):
+    for group in _merged_factors(factors.sizes, most_cells=min(labels.shape[1] // (2 * bins), 1024)):
+        shape = tuple(factors.sizes[k] for k in group)
+        merged = jnp.ravel_multi_index(
+            tuple(factors.packed[k].astype(np.int32) for k in group), shape, mode="clip"
+        )
+        tables = _count(merged * bins, labels, math.prod(shape) * bins).reshape(-1, *shape, bins)
         for axis, k in enumerate(group):
-            others = tuple(other for other in range(len(group)) if other != axis)
-            counts[k] = table.reshape(*shape, latents, bins).sum(others, dtype=jnp.int32)
-    return jnp.concatenate([counts[k] for k in sorted(counts)])
+            others = tuple(1 + other for other in range(len(group)) if other != axis)
+            counts[k] = tables.sum(others, dtype=jnp.int32)
+    return jnp.concatenate([counts[k] for k in sorted(counts)], axis=1).swapaxes(0, 1)
+
+
+def _count(offsets: Int[Array, " N"], labels: Integer[Array, "D N"], cells: int) -> Int[Array, "D cells"]:
+    def of_latent(row: Integer[Array, " N"]) -> Int[Array, " cells"]:
+        table = jnp.zeros(cells, jnp.int32)
+        return table.at[offsets + row.astype(jnp.int32)].add(
+            1, mode="promise_in_bounds", wrap_negative_indices=False
+        )
+
+    return map_along(of_latent, labels, 0)
 
 
 def _merged_factors(sizes: tuple[int, ...], most_cells: int) -> list[list[int]]:

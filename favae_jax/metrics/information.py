@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from favae_jax.metrics.arrays import AnyArray, Data, as_codes, as_mask, as_matrix
 from favae_jax.metrics.errors import ScoreWarning, check_choice, require
 from favae_jax.metrics.factors import BINS, Factors, as_factors
-from favae_jax.metrics.histogram import BINNINGS, joint_counts
+from favae_jax.metrics.histogram import BINNINGS, binned, joint_counts
 from favae_jax.metrics.matrices import gap, latent_modularity, masked_mean, ratio
 from favae_jax.metrics.program import matmul, run
 
@@ -138,7 +138,7 @@ def _run_binned(
     **options: Any,
 ) -> Array:
     check_choice("binning", binning, BINNINGS)
-    samples, cells = factors.classes.shape[1], bins * max(factors.sizes)
+    samples, cells = factors.packed.shape[1], bins * max(factors.sizes)
     if samples < cells:
         warnings.warn(
             f"the binned mutual information is biased: {samples} samples for {cells} histogram cells "
@@ -152,7 +152,7 @@ def _run_binned(
 def _matrix(
     codes: Float[Array, "N D"], factors: Factors, bins: int, binning: str, normalize: bool
 ) -> Float[Array, "D K"]:
-    counts = joint_counts(codes, BINNINGS[binning](codes, bins), bins, factors)
+    counts = joint_counts(binned(codes, bins, binning), bins, factors)
     information, normalized = information_from_counts(counts, factors.sizes)
     return normalized if normalize else information
 

@@ -98,7 +98,7 @@ def _sizes(factors: Factors, batch_size: int, train_batches: int, test_batches: 
 
 
 def _summarize_batches(
-    summarize: Callable[[Float[Array, "G S D"]], Array],
+    summarize: Callable[[Float[Array, "S D"], Float[Array, "G-1 S D"]], Array],
     codes: Float[Array, "N D"],
     factors: Factors,
     groups: tuple[Int[Array, "K N"], Int[Array, "K C+1"]],
@@ -110,19 +110,28 @@ def _summarize_batches(
     samples, latents = codes.shape
     order, bounds = groups
 
-    def batch(factor: Int[Array, ""], key: PRNGKeyArray) -> Array:
+    def draw(factor: Int[Array, ""], key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+        """Each set's first row, its class, and the random bits that choose its other rows."""
         bits = jax.random.bits(key, shape, jnp.uint32)
         first = (bits[0] % samples).astype(jnp.int32)
-        place = factor * bounds.shape[1] + take(jnp.ravel(factors.classes), factor * samples + first)
-        start, stop = take(bounds.ravel(), place), take(bounds.ravel(), place + 1)
-        offsets = (bits[1:] % (stop - start).astype(jnp.uint32)).astype(jnp.int32)
-        others = take(order.ravel(), factor * samples + start + offsets)
-        return summarize(take(codes, jnp.concatenate([first[None], others])))
+        return first, take(jnp.ravel(factors.packed), factor * samples + first), bits[1:]
+
+    def places(factor: Int[Array, ""], classes: Array, bits: Array) -> Int[Array, "G-1 S"]:
+        cell = factor * bounds.shape[1] + classes.astype(jnp.int32)
+        start, stop = take(bounds.ravel(), cell), take(bounds.ravel(), cell + 1)
+        return factor * samples + start + (bits % (stop - start).astype(jnp.uint32)).astype(jnp.int32)
+
+    def batch(first: Int[Array, " S"], others: Int[Array, "G-1 S"]) -> Array:
+        return summarize(take(codes, first), take(codes, others))
 
     factor_key, rows_key = jax.random.split(key)
     fixed = jax.random.choice(factor_key, len(order), (batches,), p=factors.varying().astype(jnp.float32))
-    keys = jax.random.split(rows_key, batches)
-    return map_in_blocks(batch, (fixed, keys), shape[0] * shape[1] * latents), fixed
+    # In a loop of its own, a look-up does not wait for the one before it, so many cache misses overlap.
+    first, *drawn = map_in_blocks(
+        draw, (fixed, jax.random.split(rows_key, batches)), 16 * shape[0] * shape[1]
+    )
+    others = take(order.ravel(), jax.vmap(places)(fixed, *drawn))
+    return map_in_blocks(batch, (first, others), shape[0] * shape[1] * latents), fixed
 
 
 def _factor_vae(
@@ -136,8 +145,10 @@ def _factor_vae(
     variances = variance(codes)
     is_active = (variances > 0) & (jnp.sqrt(variances) >= min_deviation)
 
-    def vote(rows: Float[Array, "G 1 D"]) -> Int[Array, ""]:
-        return jnp.argmin(jnp.where(is_active, variance(rows[:, 0]) / variances, jnp.inf))
+    def vote(first: Float[Array, "1 D"], others: Float[Array, "G-1 1 D"]) -> Int[Array, ""]:
+        shifted = others[:, 0] - first
+        scatter = (shifted**2).sum(0) - shifted.sum(0) ** 2 / sizes.batch
+        return jnp.argmin(jnp.where(is_active, scatter / variances, jnp.inf))
 
     latent, fixed = _summarize_batches(
         vote, codes, factors, groups, key, sizes.train + sizes.test, (sizes.batch, 1)
@@ -155,8 +166,8 @@ def _beta_vae(
     key: PRNGKeyArray,
     sizes: _Sizes,
 ) -> Float[Array, ""]:
-    def differences(pairs: Float[Array, "2 S D"]) -> Float[Array, " D"]:
-        return jnp.abs(pairs[0] - pairs[1]).mean(0)
+    def differences(first: Float[Array, "S D"], second: Float[Array, "1 S D"]) -> Float[Array, " D"]:
+        return jnp.abs(first - second[0]).mean(0)
 
     features, fixed = _summarize_batches(
         differences, codes, factors, groups, key, sizes.train + sizes.test, (2, sizes.batch)

@@ -21,24 +21,35 @@ def standardize(codes: Float[Array, "... N D"], rows: int | None = None) -> Floa
     return centered * ratio(jnp.ones_like(deviation), deviation)
 
 
+def _pivot(*tables: Float[Array, "N _"]) -> Float[Array, " D"]:
+    """The mean of the first rows of the tables side by side, about which one pass takes their moments.
+
+    It is near enough to the whole mean for the subtraction at the end to cancel few digits, and a constant
+    column's is exact.
+    """
+    head = jnp.concatenate([table[:256] for table in tables], axis=1, dtype=tables[0].dtype)
+    return head[0] + (head - head[0]).mean(0)
+
+
 def covariance(*tables: Float[Array, "N _"]) -> Float[Array, "D D"]:
-    """The covariance of the tables' columns side by side, in one pass over the rows."""
-    samples, width = len(tables[0]), sum(table.shape[1] for table in tables)
-    dtype = tables[0].dtype
-    # Moments are taken about the mean of the first rows. That is near enough to the whole mean for
-    # the subtraction at the end to cancel few digits, and a constant column's is exact.
-    head = jnp.concatenate([table[:256] for table in tables], axis=1, dtype=dtype)
-    pivot = head[0] + (head - head[0]).mean(0)
+    """The covariance of the tables' columns side by side."""
+    samples, pivot = len(tables[0]), _pivot(*tables)
 
     def add_block(sums: tuple[Array, Array], is_new: Array, *blocks: Array) -> tuple[Array, Array]:
-        shifted = jnp.where(is_new[:, None], jnp.concatenate(blocks, axis=1, dtype=dtype) - pivot, 0)
+        shifted = jnp.where(is_new[:, None], jnp.concatenate(blocks, axis=1, dtype=pivot.dtype) - pivot, 0)
         return sums[0] + shifted.sum(0), sums[1] + matmul(shifted.T, shifted)
 
-    first, second = accumulate(
-        add_block, (jnp.zeros(width, dtype), jnp.zeros((width, width), dtype)), *tables
-    )
+    zeros = jnp.zeros_like(pivot)
+    first, second = accumulate(add_block, (zeros, jnp.outer(zeros, zeros)), *tables)
     return (second - jnp.outer(first, first / samples)) / (samples - 1)
 
 
 def variance(codes: Float[Array, "N D"]) -> Float[Array, " D"]:
-    return (center(codes) ** 2).sum(0) / (len(codes) - 1)
+    pivot = _pivot(codes)
+
+    def add_block(sums: tuple[Array, Array], is_new: Array, rows: Array) -> tuple[Array, Array]:
+        shifted = jnp.where(is_new[:, None], rows - pivot, 0)
+        return sums[0] + shifted.sum(0), sums[1] + (shifted**2).sum(0)
+
+    first, second = accumulate(add_block, (jnp.zeros_like(pivot),) * 2, codes)
+    return (second - first**2 / len(codes)) / (len(codes) - 1)

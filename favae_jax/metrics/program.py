@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from favae_jax.metrics.arrays import AnyArray, check_finite, is_finite, is_traced
+from favae_jax.metrics.arrays import AnyArray, all_finite, check_finite, is_traced
 from favae_jax.metrics.errors import InputError
 from favae_jax.metrics.factors import Factors
 
@@ -48,6 +48,16 @@ def map_in_blocks(function: Callable[..., Any], rows: tuple[Any, ...], elements_
         return jax.lax.map(lambda row: function(*row), rows)
     results = jax.lax.map(lambda block: jax.vmap(function)(*(array[block] for array in rows)), index)
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:count], results)
+
+
+def map_along(function: Callable[[Array], Array], table: Float[Array, "_ _"], axis: int) -> Array:
+    """`vmap(function, axis)(table)`. A CPU takes one slice at a time, as XLA vectorises loops over one axis best."""
+    if jax.default_backend() != "cpu":
+        return jax.vmap(function, axis)(table)
+    return jax.lax.map(
+        lambda index: function(jax.lax.dynamic_index_in_dim(table, index, axis, keepdims=False)),
+        jnp.arange(table.shape[axis], dtype=jnp.uint32),
+    )
 
 
 def accumulate(add_block: Callable[..., Any], start: Any, *arrays: Array) -> Any:
@@ -117,7 +127,7 @@ def _program(
     def score_member(*member: Array) -> tuple[Any, Array]:
         result = kernel(*member, *shared, **dict(options))
         checked = jax.tree.leaves(result) if checks_result else member
-        valid = jnp.all(jnp.array(factors_valid + [is_finite(array).all() for array in checked]))
+        valid = jnp.all(jnp.array(factors_valid + [all_finite(array) for array in checked]))
         return jax.tree.map(lambda x: jnp.where(valid, x.astype(jnp.float32), jnp.nan), result), valid
 
     leading = arrays[0].shape[:-member_ndim]

@@ -10,7 +10,7 @@ from favae_jax.metrics.arrays import Data, as_codes, as_floats, narrow
 from favae_jax.metrics.errors import InputError, check_choice, require
 from favae_jax.metrics.matrices import one_to_one
 from favae_jax.metrics.moments import standardize
-from favae_jax.metrics.program import loop_state, map_in_blocks, matmul, run
+from favae_jax.metrics.program import loop_state, map_along, map_in_blocks, matmul, run
 from favae_jax.metrics.sorting import ranks
 
 LASSO_PENALTY = 0.1
@@ -48,7 +48,7 @@ def udr(
 def prepare(means: Float[Array, "M N D"], informative: Bool[Array, "M D"], method: str) -> Array:
     """Standardised means, or ranks, as (M, D, N); an uninformative latent is 0."""
     if method == "spearman":
-        means = map_in_blocks(jax.vmap(ranks, 1, 1), (means,), means[0].size)
+        means = map_along(ranks, jax.lax.collapse(means.mT, 0, 2), 0).reshape(means.mT.shape).mT
     return (standardize(means) * informative[:, None, :]).mT
 
 

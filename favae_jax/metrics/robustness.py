@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from favae_jax.metrics.arrays import Data, as_codes, is_traced, narrow
+from favae_jax.metrics.arrays import AnyArray, Data, as_codes, is_traced, narrow
 from favae_jax.metrics.factors import BINS, Factors, as_factors, histogram_labels
 from favae_jax.metrics.matrices import masked_mean, ratio
-from favae_jax.metrics.moments import center
-from favae_jax.metrics.program import map_in_blocks, run
+from favae_jax.metrics.program import loop_state, map_along, map_in_blocks, run
 from favae_jax.metrics.sorting import take
 
 #: The share of a group's deviations that lie above the quantile taken.
@@ -35,31 +34,32 @@ def irs(
     """
     codes = as_codes(codes, active=active)
     factors = _merge_classes(as_factors(factors, codes, factor_sizes, bins), bins)
-    return run(_irs, {"codes": narrow(codes)}, factors, *factors.groups(), widths=_group_widths(factors))
+    order, bounds = factors.groups()
+    return run(_irs, {"codes": narrow(codes)}, factors, order, bounds, widths=_group_widths(factors, bounds))
 
 
 def _merge_classes(factors: Factors, bins: int) -> Factors:
-    xp = jnp if is_traced(factors.classes) else np
+    xp = jnp if is_traced(factors.packed) else np
     rows = []
-    for row, size in zip(factors.classes, factors.sizes, strict=True):
+    for row, size in zip(factors.packed, factors.sizes, strict=True):
         if size > bins:
-            # The ends of the table keep a class index that is out of range so.
-            merged = np.array([-1, *histogram_labels(np.arange(size), bins), -1], np.int32)
-            row = xp.take(merged, row + 1, mode="clip")
+            # The last entry keeps a class index that is out of range so.
+            merged = np.array([*histogram_labels(np.arange(size), bins), bins], row.dtype)
+            row = xp.take(merged, row, mode="clip")
         rows.append(row)
     return Factors(xp.stack(rows), tuple(min(size, bins) for size in factors.sizes))
 
 
-def _group_widths(factors: Factors) -> tuple[int, ...]:
+def _group_widths(factors: Factors, bounds: Int[AnyArray, "K C+1"]) -> tuple[int, ...]:
     """A bound on each factor's largest class, coarse enough for similar data to share a compilation."""
-    samples = factors.classes.shape[1]
-    if is_traced(factors.classes):
+    samples = factors.packed.shape[1]
+    if is_traced(factors.packed):
         return (samples,) * len(factors.sizes)
     widths = []
-    for row, size in zip(factors.classes, factors.sizes, strict=True):
+    for largest, size in zip(np.diff(bounds).max(1), factors.sizes, strict=True):
         balanced = math.ceil(samples / size + 5 * math.sqrt(samples / size))
-        doublings = max(0, math.ceil(math.log2(np.bincount(row).max() / balanced)))
-        widths.append(min(samples, balanced * 2**doublings))
+        steps = max(0, math.ceil(math.log(largest / balanced, 1.3)))
+        widths.append(min(samples, math.ceil(balanced * 1.3**steps)))
     return tuple(widths)
 
 
@@ -70,7 +70,8 @@ def _irs(
     bounds: Int[Array, "K C+1"],
     widths: tuple[int, ...],
 ) -> Float[Array, ""]:
-    reach = jnp.abs(center(codes)).max(0)
+    offset = (codes - codes[0]).mean(0)  # exactly 0 for a constant latent
+    reach = jnp.maximum(codes.max(0) - codes[0] - offset, codes[0] - codes.min(0) + offset)
     deviations = jnp.stack(
         [
             _mean_deviation(codes, order[k], bounds[k, : size + 1], widths[k])
@@ -84,18 +85,39 @@ def _irs(
 def _mean_deviation(
     codes: Float[Array, "N D"], order: Int[Array, " N"], bounds: Int[Array, " C+1"], width: int
 ) -> Float[Array, " D"]:
-    def quantile(start: Array, count: Array) -> Float[Array, " D"]:
-        group = take(codes, take(order, start + jnp.arange(width))).T
-        is_member = jnp.arange(width) < count
-        group = jnp.where(is_member, group - group[:, :1], 0)
-        distance = jnp.where(is_member, jnp.abs(group - group.sum(1, keepdims=True) / count), 0)
-        # Only the largest hundredth is needed, and selecting it is far cheaper than a sort.
-        largest = jax.lax.top_k(distance, min(width, int(TAIL * width) + 2))[0]
-        position = TAIL * (count - 1)
+    def quantiles(start: Array, count: Array) -> Float[Array, " D"]:
+        is_member, position = jnp.arange(width) < count, TAIL * (count - 1)
         index = position.astype(jnp.int32)
-        above, below = take(largest.T, index), take(largest.T, index + 1)
-        return above + (position - index) * (below - above)
+
+        def quantile(latent: Float[Array, " width"]) -> Float[Array, ""]:
+            shifted = jnp.where(is_member, latent - latent[0], 0)
+            distance = jnp.where(is_member, jnp.abs(shifted - shifted.sum() / count), 0)
+            above, below = _neighbours(distance, index + 1)
+            return above + (position - index) * (below - above)
+
+        return map_along(quantile, take(codes, take(order, start + jnp.arange(width))), 1)
 
     counts = jnp.diff(bounds)
-    quantiles = map_in_blocks(quantile, (bounds[:-1], counts), width * codes.shape[1])
-    return masked_mean(quantiles.T, counts > 0)
+    return masked_mean(map_in_blocks(quantiles, (bounds[:-1], counts), width * codes.shape[1]).T, counts > 0)
+
+
+def _neighbours(values: Float[Array, " N"], rank: Int[Array, ""]) -> tuple[Array, Array]:
+    """The `rank`-th largest value and the next, of values that are 0 or more.
+
+    Bisection looks for a threshold between the two, by counts that cost far less than a partial sort. If they are
+    equal it finds none, and stops once it has them to float32's precision.
+    """
+
+    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        low, high, steps = state
+        middle = (low + high) / 2
+        count = (values >= middle).sum(dtype=jnp.float32)
+        return jnp.where(count >= rank, middle, low), jnp.where(count <= rank, middle, high), steps + 1
+
+    def is_open(state: tuple[Array, Array, Array]) -> Array:
+        low, high, steps = state
+        return (low < high) & (steps < 24)
+
+    top = values.max() * 1.001
+    low, high, _ = jax.lax.while_loop(is_open, halve, loop_state((0 * top, top, 0), top, rank))
+    return jnp.where(values >= low, values, jnp.inf).min(), jnp.where(values < high, values, 0).max()

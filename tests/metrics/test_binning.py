@@ -12,7 +12,7 @@ from favae_jax.metrics import histogram, sorting
 
 @jax.jit(static_argnums=(1, 2))
 def labels(values, bins, binning="uniform"):
-    return histogram.BINNINGS[binning](values, bins)(values)
+    return histogram.binned(values, bins, binning).T
 
 
 @pytest.mark.parametrize(
