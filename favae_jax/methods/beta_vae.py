@@ -1,22 +1,34 @@
 """The beta-VAE (Higgins et al., 2017) and AnnealedVAE (Burgess et al., 2018), for images or sequences."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import optax
 from jaxtyping import Array
 
 from favae_jax.errors import UsageError
 from favae_jax.methods import densities
-from favae_jax.methods.base import Auto, Batch, Encoding, Precision, Spec, Terms, register, static
+from favae_jax.methods.base import (
+    Auto,
+    Batch,
+    Clock,
+    Encoding,
+    Precision,
+    Spec,
+    Terms,
+    normal,
+    register,
+    static,
+)
 from favae_jax.methods.favae import FAVAE, Levels
-from favae_jax.methods.optimise import summed_in_parts
+from favae_jax.methods.optimise import in_parts
 from favae_jax.methods.prose import Partitioned
 from favae_jax.methods.vae import VAE, Capacities, VAEState
 from favae_jax.nn import conv
-from favae_jax.nn.convnet import WIDTHS, ConvVAE
+from favae_jax.nn.convnet import WIDTHS, ConvVAE, largest_activation
 
 
 @register("beta-vae")
@@ -69,13 +81,55 @@ class BetaVAE(Partitioned, FAVAE):
     def summed_error(self, network: Any, codes: Array, batch: Batch) -> Array:
         if self.likelihood == "gaussian":
             return super().summed_error(network, codes, batch)
-        decoder, params = network.decoder.unbind()
+        return -densities.bernoulli(network.decoder(codes), batch.x).sum()
 
-        def cross_entropy(params: Any, codes: Array, x: Array) -> Array:
-            return -densities.bernoulli(decoder.apply(params, codes), x).sum()
+    def gradient(
+        self, state: VAEState, batch: Batch, key: Array, clock: Clock
+    ) -> tuple[Any, tuple[Terms, Any, Array]]:
+        """The same gradient; on a CPU, images go forwards and backwards in parts that stay in its cache.
 
-        parts = conv.parts_for(len(codes), math.prod(decoder.shape[:2]) // 4 * decoder.widths[0])
-        return summed_in_parts(cross_entropy, parts, params, codes, batch.x)
+        The error and beta * KL are sums over the images. A capacity or a regulariser is not, so then a first pass
+        only encodes, and finds how the rest of the loss depends on each posterior.
+        """
+        network, size = state.network, len(batch.x)
+        if not isinstance(network, ConvVAE):
+            return super().gradient(state, batch, key, clock)
+        # The encoder's activations and the decoder's are alive together.
+        parts = conv.parts_for(size, 2 * largest_activation(network.shape, network.widths))
+        if parts == 1:
+            return super().gradient(state, batch, key, clock)
+        noise = normal(key, network.latents, size).T
+
+        def objective(error: Any, encoding: Encoding) -> tuple[Array, Terms]:
+            return self.objective(state, error, encoding, encoding.at(noise)[0], key, clock)
+
+        def mean_kl(encoding: Encoding) -> Array:
+            return encoding.kl().sum() / size * self.beta
+
+        def first_pass() -> Encoding:
+            return in_parts(lambda x: ((), self.encode(state, x)), batch.x, parts)[1]
+
+        prior = Encoding(*jnp.zeros((2, *noise.shape), noise.dtype))
+        is_regularised = bool(self.regulariser(state, prior, noise, key)[1])
+        first = jax.lax.cond(is_regularised | self._capacity(state, clock).any(), first_pass, lambda: prior)
+        slopes = jax.grad(lambda encoding: objective(0, encoding)[0] - mean_kl(encoding))(first)
+
+        def share(params: Any, x: Array, noise: Array, slopes: Encoding) -> tuple[Array, Any]:
+            own = state.replace(params=params)
+            encoding = self.encode(own, x)
+            codes = self.refined(own, encoding.at(noise)[0], Batch(x))
+            error = self.summed_error(network.bind({"params": params}), codes, Batch(x)) / size
+            return error + mean_kl(encoding) + optax.tree.vdot(slopes, encoding), (error, encoding)
+
+        def on_part(part: tuple[Array, Array, Encoding]) -> tuple[Any, Encoding]:
+            grads, (error, encoding) = jax.grad(share, has_aux=True)(state.params, *part)
+            return (grads, error), encoding
+
+        (grads, error), second = in_parts(on_part, (batch.x, noise, slopes), parts)
+        encoding = (
+            first if is_regularised else second
+        )  # they are equal, but this way XLA reuses the regulariser
+        return grads, (objective(error, encoding)[1], state.statistics, encoding.at(noise)[0])
 
     def log_density(self, state: VAEState, codes: Array, x: Array, mask: Array | None) -> Array:
         if self.likelihood == "gaussian":

@@ -1,6 +1,5 @@
 """What the methods' updates share: Adam with a traced step size, schedules, and gradients taken in parts."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -53,7 +52,7 @@ def cosine(step: Any, steps: Any) -> Float[Array, ""]:
     return jnp.where(steps == 0, 1, FLOOR + (1 - FLOOR) * (1 + jnp.cos(jnp.pi * progress(step, steps))) / 2)
 
 
-def _in_parts(function: Callable[[Any], tuple[Any, Any]], batch: Any, parts: int) -> tuple[Any, Any]:
+def in_parts(function: Callable[[Any], tuple[Any, Any]], batch: Any, parts: int) -> tuple[Any, Any]:
     """`function` on equal parts of a batch: the sum of its first results, and its second results row by row."""
     if parts == 1:
         return function(batch)
@@ -73,27 +72,5 @@ def mean_gradient(
     loss: Callable[[Any, Any], tuple[Any, Any]], params: Any, batch: Any, parts: int
 ) -> tuple[Any, Any]:
     """The gradient and second result of `loss(params, batch)`, both means over the batch, taken in parts."""
-    totals, _ = _in_parts(lambda part: (jax.grad(loss, has_aux=True)(params, part), None), batch, parts)
+    totals, _ = in_parts(lambda part: (jax.grad(loss, has_aux=True)(params, part), None), batch, parts)
     return jax.tree.map(lambda total: total / parts, totals)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def summed_in_parts(
-    error: Callable[[Any, Array, Array], Array], parts: int, params: Any, codes: Array, x: Array
-) -> Array:
-    """`error(params, codes, x)`, a sum over the batch. Each part's gradient is taken while it is still in cache."""
-    return error(params, codes, x)
-
-
-def _summed_forward(error: Any, parts: int, params: Any, codes: Array, x: Array) -> tuple[Array, Any]:
-    def on_part(part: tuple[Array, Array]) -> tuple[Any, Array]:
-        value, (grads, code_grads) = jax.value_and_grad(error, (0, 1))(params, *part)
-        return (value, grads), code_grads
-
-    (value, grads), code_grads = _in_parts(on_part, (codes, x), parts)
-    return value, (grads, code_grads)
-
-
-summed_in_parts.defvjp(
-    _summed_forward, lambda _, __, grads, weight: (*jax.tree.map(lambda grad: weight * grad, grads), None)
-)

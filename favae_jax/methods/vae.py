@@ -178,6 +178,19 @@ class VAE(Autoencoding):
         """What a subclass adds to the loss, and its terms."""
         return 0, {}
 
+    def _capacity(self, state: VAEState, clock: Clock) -> Float[Array, " groups"]:
+        return state.capacity * progress(self._taken(clock), self.capacity_steps)
+
+    def objective(
+        self, state: VAEState, error: Any, encoding: Encoding, codes: Array, key: Array, clock: Clock
+    ) -> tuple[Array, Terms]:
+        """The loss and its terms, from the batch's mean error, its posteriors and the draws from them."""
+        kl, capacity = self._group_kl(encoding), self._capacity(state, clock)
+        penalty, terms = self.regulariser(state, encoding, codes, jax.random.fold_in(key, 4))
+        loss = error + self.beta * jnp.abs(kl - capacity).sum() + penalty
+        terms |= {"loss": loss, "reconstruction": error, "kl": kl.sum(), "capacity": capacity.sum()}
+        return loss, terms | {f"kl_{name}": kl[i] for i, name in enumerate(self.latent_groups())}
+
     def loss(
         self, state: VAEState, batch: Batch, key: Array, clock: Clock
     ) -> tuple[Array, tuple[Terms, Any, Array]]:
@@ -199,21 +212,20 @@ class VAE(Autoencoding):
         (encoding, codes, error), statistics = state.apply(
             method=autoencode, mutable=list(state.statistics), rngs={"dropout": jax.random.fold_in(key, 1)}
         )
-        kl = self._group_kl(encoding)
-        capacity = state.capacity * progress(self._taken(clock), self.capacity_steps)
-        penalty, terms = self.regulariser(state, encoding, codes, jax.random.fold_in(key, 4))
-        loss = error + self.beta * jnp.abs(kl - capacity).sum() + penalty
-        terms |= {"loss": loss, "reconstruction": error, "kl": kl.sum(), "capacity": capacity.sum()}
-        terms |= {f"kl_{name}": kl[i] for i, name in enumerate(self.latent_groups())}
+        loss, terms = self.objective(state, error, encoding, codes, key, clock)
         return loss, (terms, statistics, codes)
+
+    def gradient(
+        self, state: VAEState, batch: Batch, key: Array, clock: Clock
+    ) -> tuple[Any, tuple[Terms, Any, Array]]:
+        """`loss`, with its gradient in place of its value."""
+        return jax.grad(
+            lambda params: self.loss(state.replace(params=params), batch, key, clock), has_aux=True
+        )(state.params)
 
     def update(self, state: VAEState, batch: Batch, key: Array, clock: Clock) -> tuple[Any, Terms, Array]:
         """One step of the encoder and decoder, with the codes that it sampled."""
-
-        def loss(params: Any) -> tuple[Array, tuple[Terms, Any, Array]]:
-            return self.loss(state.replace(params=params), batch, key, clock)
-
-        grads, (terms, statistics, codes) = jax.grad(loss, has_aux=True)(state.params)
+        grads, (terms, statistics, codes) = self.gradient(state, batch, key, clock)
         rate = self.learning_rate * cosine(self._taken(clock), self.decay_steps)
         params, moments = descend(ADAM, rate, state.params, grads, state.moments)
         return state.replace(params=params, statistics=statistics, moments=moments), terms, codes

@@ -48,6 +48,11 @@ def grid_of(shape: tuple[int, ...], width: int) -> tuple[int, int, int]:
     return -(-shape[0] // STRIDE), -(-shape[1] // STRIDE), width
 
 
+def largest_activation(shape: tuple[int, ...], widths: tuple[int, ...]) -> int:
+    """The values that the first halving makes of one image."""
+    return shape[0] * shape[1] // 4 * widths[0]
+
+
 def to_whole_blocks(images: Float[Array, "B H W C"], side: int = STRIDE) -> Float[Array, "B height width C"]:
     """Zeros below and to the right, so that halvings are exact: by default, four of them."""
     return jnp.pad(images, ((0, 0), (0, -images.shape[1] % side), (0, -images.shape[2] % side), (0, 0)))
