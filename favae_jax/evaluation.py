@@ -16,6 +16,7 @@ from etils import epath
 from favae_jax import image_scores, metrics
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.split import MOST_SCORED, loaded, shuffled
+from favae_jax.engine.inference import tuned
 from favae_jax.engine.labels import estimator, l2_score
 from favae_jax.engine.scoring import as_sample, in_column_order, measure
 from favae_jax.errors import NoLikelihoodError, UsageError, unknown
@@ -27,7 +28,6 @@ from favae_jax.selection import udr_across_seeds
 
 # Every row queries all the others, in every partition.
 MOST_RETRIEVED = 2_000
-_measure = jax.jit(measure)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +93,7 @@ def evaluate(
         encodings = []
         for model in map(run.member, numbers):
             results, encoding, codes[model.number] = jax.device_get(
-                _measure(model.method, model.state, sample)
+                tuned(measure)(model.method, model.state, sample)
             )
             rows[model.number] = {name: value.item() for name, value in in_column_order(results).items()}
             encodings.append(encoding)

@@ -16,9 +16,11 @@ from jaxtyping import Float, Shaped
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.scaling import widened
+from favae_jax.engine.inference import in_batches, tuned
 from favae_jax.engine.scoring import block_size
 from favae_jax.errors import UsageError, unknown
 from favae_jax.likelihood import SAMPLES, over_devices
+from favae_jax.machine import cores
 from favae_jax.manifest import DataRecord
 from favae_jax.methods.base import Encoding, Method, State
 from favae_jax.traversal import STEPS, interpolate, traverse
@@ -32,7 +34,6 @@ def _encode(method: Method, state: State, x: jax.Array, mask: jax.Array | None) 
     return method.encode(state, widened(x), mask)
 
 
-@jax.jit
 def _sample_prior(method: Method, state: State, x: jax.Array, seed: int) -> Encoding:
     return method.sample_prior(state, jax.random.key(seed), widened(x))
 
@@ -40,18 +41,6 @@ def _sample_prior(method: Method, state: State, x: jax.Array, seed: int) -> Enco
 @jax.jit
 def _decode(method: Method, state: State, codes: jax.Array, context: Any) -> jax.Array:
     return method.decode(state, codes, context)
-
-
-def _in_batches(function: Callable[..., Any], arrays: tuple[Any, ...], batch_size: int) -> Any:
-    """`function(*arrays)` on the host. Batches are padded to a power of two, so few shapes are compiled."""
-    count = len(arrays[0])
-    size = min(batch_size, 1 << (count - 1).bit_length())
-    batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    parts = [
-        jax.device_get(function(*jax.tree.map(lambda array, rows=rows: array[rows], arrays)))
-        for rows in batches
-    ]
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -186,10 +175,15 @@ class Model:
             return _encode(self.method, self.state, scaling.apply(x), None)
         data = self.fit(x)
 
-        def encode(x: np.ndarray, mask: Any) -> Encoding:
-            return _encode(self.method, self.state, x if data.pixels else scaling.apply(x), mask)
+        def encode(member: Any, x: np.ndarray, mask: Any) -> Encoding:
+            return tuned(_encode, cores())(*member, x if data.pixels else scaling.apply(x), mask)
 
-        return _in_batches(encode, (data.x, data.mask), block_size(shape, batch_size))
+        return self._in_batches(encode, (data.x, data.mask), batch_size)
+
+    def _in_batches(self, function: Callable[..., Any], arrays: tuple[Any, ...], most: int) -> Any:
+        # Fewer rows than a batch are padded to a power of two, so few shapes are compiled.
+        size = min(block_size(self.data.spec.shape, most), 1 << (len(arrays[0]) - 1).bit_length())
+        return in_batches(function, (self.method, self.state), arrays, size)
 
     def encode(self, x: Any, batch_size: int = BATCH_SIZE) -> Float[Any, "N D"]:
         """The posterior means of `x`, in its order."""
@@ -209,11 +203,11 @@ class Model:
         if traced:
             return scaling.invert(_decode(self.method, self.state, codes, context))
 
-        def decode(codes: np.ndarray, context: Any) -> np.ndarray:
-            x = scaling.invert(np.asarray(_decode(self.method, self.state, codes, context), scaling.dtype))
+        def decode(member: Any, codes: np.ndarray, context: Any) -> np.ndarray:
+            x = scaling.invert(np.asarray(tuned(_decode, cores())(*member, codes, context), scaling.dtype))
             return x if spec.kind == "sequences" else x.round().clip(0, 255).astype(np.uint8)
 
-        return _in_batches(decode, (codes, context), block_size(spec.shape, batch_size))
+        return self._in_batches(decode, (codes, context), batch_size)
 
     def generate(
         self, count: int, seed: int = 0
@@ -221,7 +215,7 @@ class Model:
         """Random codes from the prior, and what they decode to. A model that edits starts from rows of `sample`."""
         real = self.sample.rows(np.random.default_rng(seed).integers(len(self.sample), size=count))
         codes, _, context = jax.device_get(
-            _sample_prior(self.method, self.state, self.data.scaling.stored(real), seed)
+            tuned(_sample_prior)(self.method, self.state, self.data.scaling.stored(real), seed)
         )
         return codes, self.decode(codes, context)
 

@@ -9,6 +9,7 @@ import soundfile
 
 import favae_jax as fv
 from favae_jax.data.sources import read
+from favae_jax.engine.inference import in_batches
 from favae_jax.evaluation import evaluate
 from favae_jax.export import export
 from tests.helpers import SMALL, train_toy, waves
@@ -41,6 +42,14 @@ def test_codes_come_in_order_whatever_their_companions(model, rng):
     assert codes.shape == (103, 4)
     np.testing.assert_allclose(codes[[0, 102]], [model.encode(x[[row]])[0] for row in (0, 102)], atol=1e-3)
     np.testing.assert_allclose(codes, jax.jit(model.encode)(x), atol=1e-3)
+
+
+def test_every_batch_is_computed_at_the_callers_precision():
+    def precision(_, rows):
+        return rows * (jax.config.jax_default_matmul_precision == "highest")
+
+    with jax.default_matmul_precision("highest"):
+        assert in_batches(precision, None, (np.arange(7),), 2).tolist() == list(range(7))
 
 
 def test_traversal_of_a_model_can_be_jitted(model):

@@ -15,6 +15,8 @@ from favae_jax.methods.base import RECONSTRUCTION, Encoding, Method, State, Term
 from favae_jax.metrics.program import blocks
 
 BLOCK, BLOCK_VALUES = 128, 2**18
+# On a CPU, the activations of images with this many values stay in the cache; but very few images waste a call.
+CACHED_VALUES, FEWEST_CACHED = 2**15, 8
 UDR_ROWS = 512
 LEADING_COLUMNS = (
     "reconstruction",
@@ -58,7 +60,11 @@ def as_sample(data: Dataset, scaling: Scaling, held_out: int = 0) -> Sample:
 
 def block_size(shape: tuple[int, ...], most: int) -> int:
     """How many examples to encode or decode at once; fewer if they are images, whose activations are far larger."""
-    return most if len(shape) < 3 else min(max(BLOCK_VALUES // math.prod(shape), 1), most)
+    if len(shape) < 3:
+        return most
+    if jax.default_backend() == "cpu":
+        most = min(most, max(CACHED_VALUES // math.prod(shape), FEWEST_CACHED))
+    return min(max(BLOCK_VALUES // math.prod(shape), 1), most)
 
 
 def _row_scores(method: Method, state: State, sample: Sample, rows: Array, encoding: Encoding) -> Terms:

@@ -118,6 +118,22 @@ def test_blocks_change_nothing(monkeypatch):
         )
 
 
+@pytest.mark.parametrize("classes", [255, 256, 257])
+def test_as_many_classes_as_a_byte_holds(rng, classes):
+    factors = np.stack([np.arange(2000) % classes, rng.integers(2, size=2000)], 1)
+    codes = np.float32(factors / [classes, 1] + 0.1 * rng.normal(size=factors.shape))
+    for name in ("mutual_information", "sap", "irs"):
+        expected = getattr(plain, name)(codes, factors)
+        assert_allclose(getattr(metrics, name)(codes, factors), expected, atol=1e-5, err_msg=name)
+
+
+def test_irs_with_ties_and_an_outlier(noisy):
+    codes, factors = noisy[0].round(), noisy[1]
+    codes[0, 0], codes[:, 1] = 1e4, factors[:, 1]
+    for columns in (codes, codes * np.float32([1e-4, 1, 1, 1])):
+        assert_allclose(metrics.irs(columns, factors), plain.irs(columns, factors), atol=1e-5)
+
+
 def test_l2_is_the_mean_distance():
     codes = np.array([[[3, 4], [0, 0]], [[0, 1], [1, 0]]], np.float32)
     assert_allclose(metrics.l2(codes, np.zeros((2, 2))), [2.5, 1])

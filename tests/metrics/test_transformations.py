@@ -69,7 +69,7 @@ def test_traced_factors_and_faults(noisy, members, name):
     scores = np.array(jitted(members, factors)).T
     assert_allclose(scores[:2], [metric(codes, factors) for codes in members[:2]], atol=1e-5)
     assert np.isnan(scores[2]).all()
-    for stray in (-1, 5):
+    for stray in (-1, 5, 256 + 4):
         assert np.isnan(jitted(members, np.where(factors == 4, stray, factors))).all()
 
 
