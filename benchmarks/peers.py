@@ -24,8 +24,10 @@ class Case(NamedTuple):
     members: int = 4
     parts: tuple[int, ...] = ()
     ensembles: bool = False
-    #: Time the log-likelihood of single images, each counted as a member-step, in place of training.
-    likelihood: bool = False
+    #: A method of `Model` to time in place of training, with each image counted as a member-step.
+    inference: str = ""
+    #: The images in one of the peer's steps of that.
+    images: int = 1
 
     def call(self, function: str, *arguments: Any, **options: Any) -> Any:
         """Call a function of the peer's module."""
@@ -85,7 +87,7 @@ def serve(connection: Connection, case: Case, device: str, threads: int, options
             steps += 1
         if device == "cuda":
             torch.cuda.synchronize()
-        connection.send(steps * max(options.get("ensemble", 0), 1) / (time.perf_counter() - began))
+        connection.send(steps * (options.get("ensemble") or case.images) / (time.perf_counter() - began))
 
 
 class Peer:

@@ -24,39 +24,41 @@ CASES = {
     "info-stylegan": Case(
         "dsprites-info-stylegan", SOME_SPRITES | {"method.progressive": False}, "stylegan", parts=(8,)
     ),
-    "beta-vae": Case("dsprites-beta-vae", SOME_SPRITES, "beta_vae", members=8, parts=(16,)),
+    "beta-vae": Case("dsprites-beta-vae", SOME_SPRITES, "beta_vae", ("train",), 8, (8, 16)),
     "fhvae": Case("wavy-fhvae", {}, "recurrent", ("fhvae",)),
     "dsae": Case("wavy-dsae", {}, "recurrent", ("dsae",)),
     "iwae": Case("mnist-oiwae", DIGIT_SIZED, "iwae", ("train",), 8, ensembles=True),
-    "likelihood": Case("mnist-oiwae", DIGIT_SIZED, "iwae", ("likelihood",), 1, (250, 1000), likelihood=True),
+    "likelihood": Case(
+        "mnist-oiwae", DIGIT_SIZED, "iwae", ("likelihood",), 1, (250, 1000), inference="log_likelihood"
+    ),
+    "encode": Case(
+        "dsprites-beta-vae", SOME_SPRITES, "beta_vae", ("encode",), 1, (8, 16), inference="encode", images=64
+    ),
 }
 
 
-HEADLINE = ("favae-100", "favae-1000", "info-stylegan", "beta-vae")
-
-
-class LikelihoodWatch:
-    """`Model.log_likelihood` of a briefly trained member, in images per second."""
+class InferenceWatch:
+    """A method of a briefly trained member, in images per second."""
 
     def __init__(self, case: Case) -> None:
         with tempfile.TemporaryDirectory() as out:
-            self._model = fv.train(
-                case.preset, overrides=case.overrides | {"train.steps": 20}, out=out, quiet=True
-            ).member(0)
-            self._images = self._model.sample.rows(slice(200))
+            overrides = case.overrides | {"train.steps": 20}
+            model = fv.train(case.preset, overrides=overrides, out=out, quiet=True).member(0)
+            self._images = np.resize(model.sample.x, (200 * case.images, *model.data.spec.shape))
+        self._call = getattr(model, case.inference)
         self.compile_seconds = len(self._images) * (1 / self.rate() - 1 / self.rate())
 
     def rate(self) -> float:
         """Images per second."""
         began = time.perf_counter()
-        return len(self._model.log_likelihood(self._images)) / (time.perf_counter() - began)
+        return len(self._call(self._images)) / (time.perf_counter() - began)
 
 
 def compare(case: Case, rounds: int) -> dict[str, Any]:
     """One case's cells. Every variant's rate goes to standard error."""
     device = {"cpu": "cpu", "gpu": "cuda"}[jax.default_backend()]
     members = case.members * (1 if device == "cpu" else 16 if case.ensembles else 2)
-    ours = LikelihoodWatch(case) if case.likelihood else stopwatch(case.preset, case.overrides, members)[0]
+    ours = InferenceWatch(case) if case.inference else stopwatch(case.preset, case.overrides, members)[0]
     np.testing.assert_allclose(*case.call("both_losses"), rtol=2e-4)
 
     ways = variants(case, device, members)

@@ -24,13 +24,13 @@ class TorchBetaVAE(nn.Module):
         )
         self.up = nn.ModuleList(nn.ConvTranspose2d(a, b, 4, 2, 1) for a, b in DECODER)
 
-    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
-        hidden = x
+    def encode(self, x: Tensor) -> Tensor:
         for layer in self.down:
-            hidden = layer(hidden).relu_()
-        mean, log_variance = self.dense[1](self.dense[0](hidden.movedim(1, -1).flatten(1)).relu_()).chunk(
-            2, 1
-        )
+            x = layer(x).relu_()
+        return self.dense[1](self.dense[0](x.movedim(1, -1).flatten(1)).relu_())
+
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        mean, log_variance = self.encode(x).chunk(2, 1)
         hidden = self.dense[3](self.dense[2](mean + (log_variance / 2).exp() * noise).relu_()).relu_()
         hidden = hidden.unflatten(1, (4, 4, 64)).movedim(-1, 1)
         for layer in self.up[:-1]:
@@ -50,12 +50,23 @@ class TorchBetaVAE(nn.Module):
             layer.bias.copy_(torch.tensor(ours["bias"]))
 
 
-def make_step(device: str, *, compiled: bool = False, part: int = BATCH) -> Callable[[], None]:
-    """A step with fused Adam, in bfloat16 on a GPU as ours is. `part` images at a time add to the gradient."""
+def make_step(task: str, device: str, *, compiled: bool = False, part: int = BATCH) -> Callable[[], None]:
+    """A step with fused Adam, in bfloat16 on a GPU as ours is. `part` images at a time add to the gradient.
+
+    For the task `encode`, a step only encodes a batch.
+    """
     model = TorchBetaVAE().to(device, memory_format=torch.channels_last)
     loss = torch.compile(model) if compiled else model
     optimiser = torch.optim.Adam(model.parameters(), 1e-4, fused=True, capturable=device == "cuda")
     data = torch.randint(256, (1024, RESOLUTION, RESOLUTION, 1), dtype=torch.uint8, device=device)
+
+    encoder = torch.compile(model.encode) if compiled else model.encode
+
+    @torch.inference_mode()
+    @torch.autocast(device, torch.bfloat16, enabled=device == "cuda", cache_enabled=False)
+    def encode() -> None:
+        for rows in torch.randint(len(data), (BATCH,), device=device).split(part):
+            encoder(data[rows].movedim(-1, 1) / 255)
 
     def step() -> None:
         optimiser.zero_grad()
@@ -66,10 +77,10 @@ def make_step(device: str, *, compiled: bool = False, part: int = BATCH) -> Call
             (value * part / BATCH).backward()
         optimiser.step()
 
-    return step
+    return encode if task == "encode" else step
 
 
-def both_losses() -> tuple[float, float]:
+def both_losses(task: str) -> tuple[float, float]:
     """Our loss and the peer's, for the same weights, batch and noise."""
     import jax
 
@@ -88,11 +99,13 @@ def both_losses() -> tuple[float, float]:
     return float(ours), peer(torch.tensor(x).movedim(-1, 1), noise).item()
 
 
-def step_cost() -> tuple[float, float]:
+def step_cost(task: str) -> tuple[float, float]:
     """FLOP and bytes, counted as in `torch_favae.step_cost`."""
     down = sum(a * b * taps**2 * (32 >> i) ** 2 for i, (a, b, taps) in enumerate(ENCODER))
     up = sum(a * b * 16 * (4 << i) ** 2 for i, (a, b) in enumerate(DECODER))
     outputs = sum(b * (32 >> i) ** 2 for i, (_, b, _) in enumerate(ENCODER))
+    if task == "encode":
+        return 2 * (down + 256 * (1024 + 2 * LATENTS)), 4 * 2 * outputs
     outputs += sum(b * (8 << i) ** 2 for i, (_, b) in enumerate(DECODER))
     weights = sum(weight.numel() for weight in TorchBetaVAE().parameters())
     return 6 * BATCH * (down + up + 256 * (2 * 1024 + 3 * LATENTS)), 4 * (4 * BATCH * outputs + 7 * weights)

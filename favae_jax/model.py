@@ -16,16 +16,15 @@ from jaxtyping import Float, Shaped
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.scaling import widened
-from favae_jax.engine.inference import in_batches, tuned
+from favae_jax.engine.inference import in_batches, looped, tuned
 from favae_jax.engine.scoring import block_size
 from favae_jax.errors import UsageError, unknown
 from favae_jax.likelihood import SAMPLES, over_devices
-from favae_jax.machine import cores
 from favae_jax.manifest import DataRecord
 from favae_jax.methods.base import Encoding, Method, State
 from favae_jax.traversal import STEPS, interpolate, traverse
 
-BATCH_SIZE = 256
+BATCH_SIZE, MOST_PARTS = 256, 16
 TYPICAL_IMAGES = 512
 
 
@@ -175,15 +174,19 @@ class Model:
             return _encode(self.method, self.state, scaling.apply(x), None)
         data = self.fit(x)
 
+        size, parts = self._batch(len(data), batch_size)
+
         def encode(member: Any, x: np.ndarray, mask: Any) -> Encoding:
-            return tuned(_encode, cores())(*member, x if data.pixels else scaling.apply(x), mask)
+            return looped(_encode, parts)(member, x if data.pixels else scaling.apply(x), mask)
 
-        return self._in_batches(encode, (data.x, data.mask), batch_size)
+        return in_batches(encode, (self.method, self.state), (data.x, data.mask), size)
 
-    def _in_batches(self, function: Callable[..., Any], arrays: tuple[Any, ...], most: int) -> Any:
-        # Fewer rows than a batch are padded to a power of two, so few shapes are compiled.
-        size = min(block_size(self.data.spec.shape, most), 1 << (len(arrays[0]) - 1).bit_length())
-        return in_batches(function, (self.method, self.state), arrays, size)
+    def _batch(self, rows: int, most: int) -> tuple[int, int]:
+        """The rows in a call, and its parts. Few rows are padded to a power of two, so few shapes are compiled."""
+        most = min(most, 1 << (rows - 1).bit_length())
+        part = block_size(self.data.spec.shape, most)
+        parts = min(most // part, MOST_PARTS)
+        return part * parts, parts
 
     def encode(self, x: Any, batch_size: int = BATCH_SIZE) -> Float[Any, "N D"]:
         """The posterior means of `x`, in its order."""
@@ -203,11 +206,13 @@ class Model:
         if traced:
             return scaling.invert(_decode(self.method, self.state, codes, context))
 
+        size, parts = self._batch(len(codes), batch_size)
+
         def decode(member: Any, codes: np.ndarray, context: Any) -> np.ndarray:
-            x = scaling.invert(np.asarray(tuned(_decode, cores())(*member, codes, context), scaling.dtype))
+            x = scaling.invert(np.asarray(looped(_decode, parts)(member, codes, context), scaling.dtype))
             return x if spec.kind == "sequences" else x.round().clip(0, 255).astype(np.uint8)
 
-        return self._in_batches(decode, (codes, context), batch_size)
+        return in_batches(decode, (self.method, self.state), (codes, context), size)
 
     def generate(
         self, count: int, seed: int = 0

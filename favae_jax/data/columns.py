@@ -42,6 +42,9 @@ def read_parquet(path: epath.Path, options: ReadOptions) -> Dataset:
             raise UsageError(f"column {name!r} holds lists or records; give each step a row")
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
+        if column.type in (pa.string(), pa.large_string()) and not column.null_count:
+            coded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
+            return np.array(coded.dictionary.to_pylist(), object)[coded.indices.to_numpy()]
         is_number = pa.types.is_decimal(column.type) or (
             pa.types.is_boolean(column.type) and column.null_count
         )
@@ -139,9 +142,10 @@ def _from_table(columns: Columns, options: ReadOptions) -> Dataset:
         if codes.min() < 0:
             raise UsageError(f"column {key!r} has missing values")
         ranks = np.argsort([natural(str(text)) for text in ids] if ids.dtype == object else ids).argsort()
-        owner = pd.factorize(owner * len(ids) + ranks[codes], sort=True)[0]
-    firsts = np.unique(owner, return_index=True)[1]
-    names = [" ".join(str(columns[key][row]) for key in keys) or "0" for row in firsts]
+        owner = pd.factorize(owner * len(ids) + ranks[codes], sort=True)[0] if owner.any() else ranks[codes]
+    examples = np.empty(owner.max() + 1, np.intp)
+    examples[owner] = np.arange(len(owner))
+    names = [" ".join(str(columns[key][row]) for key in keys) or "0" for row in examples]
     if len(keys) == 1 and keys[0].casefold() not in map(str.casefold, options.factors or ()):
         del columns[keys[0]]
     return _sequences(columns, owner, names, {}, options)
@@ -153,8 +157,8 @@ def _sequences(
     """Sort the rows, of which `owner` gives the sequence, and tell the channels from the factors."""
     channels, stepwise = _named(columns, options.channels), {}
     times = _named({key: columns[key] for key in columns if key not in channels}, options.time, TIME_NAMES)
-    order = _in_time(columns.pop(times[0]), times[0], owner, names) if times else owner.argsort(kind="stable")
-    lengths = np.bincount(owner)
+    order = _in_time(columns.pop(times[0]), times[0], owner, names) if times else _order(owner)
+    owner, lengths = owner[order], np.bincount(owner)
     starts = lengths.cumsum() - lengths
     if lengths.max() == 1:
         raise UsageError("every sequence has one row; a table needs a row for each step")
@@ -163,10 +167,13 @@ def _sequences(
         column = columns[key] = columns[key][order]
         if key in channels:
             continue
+        is_factor, first = column.dtype.kind not in "biuf" or key.casefold() in wanted, column[: lengths[0]]
+        if not is_factor and not options.channels and (first[1:] > first[:-1]).any():
+            channels.append(key)  # as it would be below, without a pass over every row
+            continue
         # A factor may be written on only some of a sequence's rows.
         value = np.fmax.reduceat(column, starts) if column.dtype.kind == "f" else column[starts]
         differs = (column != np.repeat(value, lengths)) & (column == column)
-        is_factor = column.dtype.kind not in "biuf" or key.casefold() in wanted
         if not differs.any() and (is_factor or options.channels or len(np.unique(value)) > 1):
             factors[key] = value
         elif not is_factor and not options.channels:
@@ -176,7 +183,7 @@ def _sequences(
                 row = differs.argmax()
                 raise UsageError(
                     f"column {key!r} is neither a channel of numbers nor one value for each sequence: sequence "
-                    f"{names[owner[order[row]]]} has {value[owner[order[row]]]} and {column[row]}. "
+                    f"{names[owner[row]]} has {value[owner[row]]} and {column[row]}. "
                     "Name the channels with data.channels, or a column of times with data.time"
                 )
             stepwise[key] = column
@@ -191,7 +198,15 @@ def _sequences(
     return data
 
 
-def _in_time(times: np.ndarray, title: str, owner: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def _order(*keys: np.ndarray) -> np.ndarray | slice:
+    """The stable order of the rows by the first key, then by the next. Most tables are in it already."""
+    is_sorted = np.True_
+    for key in reversed(keys):
+        is_sorted = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & is_sorted)
+    return slice(None) if is_sorted.all() else np.lexsort(keys[::-1])
+
+
+def _in_time(times: np.ndarray, title: str, owner: np.ndarray, names: Sequence[str]) -> np.ndarray | slice:
     """The order of the rows by sequence, then by time."""
     import pandas as pd
 
@@ -211,16 +226,20 @@ def _in_time(times: np.ndarray, title: str, owner: np.ndarray, names: Sequence[s
         numbers = dates.asi8
     if np.isnan(numbers).any():
         raise UsageError(f"column {title!r} has missing values")
-    order = np.lexsort((numbers, owner))
-    within = np.flatnonzero(np.diff(owner[order]) == 0)
+    order = _order(owner, numbers)
+    within = np.diff(owner[order]) == 0
     steps = np.diff(numbers[order])[within]
     if not steps.all():
-        row = order[within[steps.argmin()]]
+        row = np.arange(len(owner))[order][:-1][within][steps.argmin()]
         raise UsageError(
             f"sequence {names[owner[row]]} has two rows at {title} {times[row]}; "
             "if more columns tell the sequences apart, name them all with data.id"
         )
-    if len(steps) and (jumps := np.count_nonzero(steps > 1.5 * np.median(steps))):
+    if (
+        len(steps)
+        and steps.max() > 1.5 * steps.min()
+        and (jumps := np.count_nonzero(steps > 1.5 * np.median(steps)))
+    ):
         warnings.warn(
             f"column {title!r} jumps {jumps:,} time(s), but rows are read as evenly spaced", stacklevel=2
         )

@@ -111,7 +111,7 @@ def _cells(content: bytes) -> tuple[list[Any], np.ndarray]:
         sample = [line.strip() for line in sample]
     elif b' "' in content:
         content = re.sub(f'(?m)(^|{separator}) +"'.encode(), rb'\1"', content)
-    widths = [len(next(csv.reader([line], delimiter=separator, skipinitialspace=True))) for line in sample]
+    widths = [_width(line, separator) for line in sample]
     filled = [width for width, line in zip(widths, sample, strict=True) if line.strip(separator + " ")]
     names = [str(k) for k in range(np.bincount(filled or widths).argmax())]
     odd = []
@@ -149,6 +149,12 @@ def _cells(content: bytes) -> tuple[list[Any], np.ndarray]:
     if kept.sum() < 2:
         raise UsageError("holds fewer than two rows")
     return cells if kept.all() else [column.filter(kept) for column in cells], lines[kept]
+
+
+def _width(line: str, separator: str) -> int:
+    if '"' not in line and separator != " ":
+        return line.count(separator) + 1
+    return len(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
 
 
 def _separator(line: str) -> str:

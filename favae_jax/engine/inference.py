@@ -10,12 +10,23 @@ import numpy as np
 
 from favae_jax.engine.layout import compiler_options
 from favae_jax.machine import cores
+from favae_jax.methods.optimise import in_parts
 
 
 @functools.cache
 def tuned(function: Callable[..., Any], callers: int = 1, static: tuple[str, ...] = ()) -> Any:
     """`function` jitted for that many threads to call at once. Its options must be outermost, so no tracers."""
     return jax.jit(function, static_argnames=static, compiler_options=compiler_options(callers))
+
+
+@functools.cache
+def looped(function: Callable[..., Any], parts: int) -> Any:
+    """`function(*member, *rows)` as a program of `(member, *rows)` that takes equal parts of the rows in turn."""
+
+    def program(member: tuple[Any, ...], *rows: Any) -> Any:
+        return in_parts(lambda part: ((), function(*member, *part)), rows, parts)[1]
+
+    return tuned(program, cores())
 
 
 def in_batches(function: Callable[..., Any], member: Any, arrays: tuple[Any, ...], size: int) -> Any:

@@ -103,7 +103,7 @@ class BetaVAE(Partitioned, FAVAE):
         def objective(error: Any, encoding: Encoding) -> tuple[Array, Terms]:
             return self.objective(state, error, encoding, encoding.at(noise)[0], key, clock)
 
-        def mean_kl(encoding: Encoding) -> Array:
+        def mean_kl(encoding: Encoding) -> Any:
             return encoding.kl().sum() / size * self.beta
 
         def first_pass() -> Encoding:
