@@ -131,6 +131,7 @@ def test_score_a_csv_with_a_heatmap(favae, tmp_path):
         ("train sequences data.source=gone.npy --out out", "gone.npy: No such file"),
         ("train sequences data.source=nan.npy --out out", "nan.npy: x has 1 NaN"),
         ("train sequences data.source=cut.npy --out out", "cut.npy: it is truncated"),
+        ("train walker-gail --out out", "favae demonstrate walker --out walker.npz"),
         ("train wavy-100 --out .", "is not empty"),
         ("train wavy-100 --out nan.npy", "is a file"),
         ("train wavy-100 --out out --processes 2", "together"),

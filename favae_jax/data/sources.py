@@ -33,6 +33,8 @@ READERS: dict[str, Callable[[epath.Path, ReadOptions], Dataset]] = {
     ".h5": read_hdf5,
     ".hdf5": read_hdf5,
 }
+#: The files that the imitation presets read.
+DEMONSTRATIONS = ("jaco.npz", "walker.npz", "humanoid.npz")
 FOLDER_READERS: dict[tuple[str, ...], Callable[[Folder, Sequence[str], ReadOptions], Dataset]] = {
     images.SUFFIXES: images.read_images,
     audio.SUFFIXES: audio.read_audio,
@@ -89,6 +91,8 @@ def _read(source: str, options: ReadOptions) -> Dataset:
         return read_sprites(path, options)
     if idx.NAME.search(source):
         return idx.read_idx(epath.Path(source).expanduser())
+    if source in DEMONSTRATIONS and not path.exists():
+        raise UsageError(f"it does not exist; make it with: favae demonstrate {path.stem} --out {source}")
     if ending not in READERS:
         raise UsageError(
             f"{'' if path.exists() else 'it does not exist; '}expected a folder, an image, a sound, "

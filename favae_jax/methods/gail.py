@@ -158,11 +158,8 @@ class GAIL(TRPO, TrajectoryVAE):
         if clock.stage < len(self.stages()) - 1:
             vae, terms = self.fit(state.vae, batch, key, clock.step + self.vae_steps)
             return state.replace(vae=vae), terms
-        keys, lengths, rows = (
-            jax.random.split(key, 5),
-            lengths_of(batch.x, batch.mask),
-            jnp.arange(len(batch.x)),
-        )
+        keys, lengths = jax.random.split(key, 4), lengths_of(batch.x, batch.mask)
+        rows = jnp.arange(len(batch.x))
         if state.signatures is not None:
             state = state.replace(signatures=state.signatures.at[batch.index].set(average(batch.x, lengths)))
         encoding = self.encode(state, batch.x, batch.mask)

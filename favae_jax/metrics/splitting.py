@@ -27,7 +27,7 @@ def split_order(factors: Factors, train: int) -> Int[Array, " N"]:
     Rows keep their order, as in disentanglement_lib, whose rows are random draws. A table sorted by a
     factor would then be tested on classes never seen, so it gets a fixed shuffle instead.
     """
-    samples = factors.classes.shape[1]
+    samples = factors.packed.shape[1]
     share = train / samples
     counts = factors.counts()
     excess = factors.rows(slice(train)).counts() - share * counts
