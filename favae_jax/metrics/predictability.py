@@ -60,7 +60,7 @@ def sap_discrete(
 
 def _sap(codes: Float[Array, "N D"], factors: Factors) -> Float[Array, ""]:
     latents = codes.shape[1]
-    matrix = covariance(codes, jnp.transpose(factors.packed))
+    matrix = covariance(codes, *factors.packed[..., None])
     of_latents, of_factors = jnp.diag(matrix)[:latents, None], jnp.diag(matrix)[latents:]
     explained = ratio(matrix[:latents, latents:] ** 2, of_latents * of_factors)
     return factors.mean(gap(jnp.where(of_latents > 1e-12, explained, 0), axis=0))
