@@ -28,6 +28,8 @@ class Case(NamedTuple):
     inference: str = ""
     #: The images in one of the peer's steps of that.
     images: int = 1
+    #: The shape of random data to stand in for a file.
+    data: tuple[int, ...] | None = None
 
     def call(self, function: str, *arguments: Any, **options: Any) -> Any:
         """Call a function of the peer's module."""

@@ -18,9 +18,12 @@ from benchmarks.timing import Rows, in_turn, probes, spread, stopwatch
 
 SOME_SPRITES = {"data.factor_sizes": [3, 6, 4, 4, 4]}
 DIGIT_SIZED = SOME_SPRITES | {"data.source": "dsprites", "data.resolution": 28, "method.name": "iwae"}
+PLAIN_CLIPS = {"method.dropout": 0, "method.input_noise": 0, "train.batch_size": 8}
 CASES = {
-    "favae-100": Case("wavy-100", {}, "favae", (100,), 16, ensembles=True),
-    "favae-1000": Case("wavy-100", {"data.length": 1000}, "favae", (1000,), 16, ensembles=True),
+    "favae-100": Case("wavy-100", {}, "favae", ((100, 2), 128), 16, ensembles=True),
+    "favae-1000": Case("wavy-100", {"data.length": 1000}, "favae", ((1000, 2), 128), 16, ensembles=True),
+    "speech": Case("speech", {}, "favae", ((100, 80), 128), data=(320, 100, 80)),
+    "video": Case("sprites", PLAIN_CLIPS, "favae", ((8, 64, 64, 3), 8), 2, data=(64, 8, 64, 64, 3)),
     "info-stylegan": Case(
         "dsprites-info-stylegan", SOME_SPRITES | {"method.progressive": False}, "stylegan", parts=(8,)
     ),
@@ -58,7 +61,10 @@ def compare(case: Case, rounds: int) -> dict[str, Any]:
     """One case's cells. Every variant's rate goes to standard error."""
     device = {"cpu": "cpu", "gpu": "cuda"}[jax.default_backend()]
     members = case.members * (1 if device == "cpu" else 16 if case.ensembles else 2)
-    ours = InferenceWatch(case) if case.inference else stopwatch(case.preset, case.overrides, members)[0]
+    data = case.data and np.random.default_rng(0).random(case.data, np.float32)
+    ours = (
+        InferenceWatch(case) if case.inference else stopwatch(case.preset, case.overrides, members, data)[0]
+    )
     np.testing.assert_allclose(*case.call("both_losses"), rtol=2e-4)
 
     ways = variants(case, device, members)
