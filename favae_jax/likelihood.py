@@ -10,14 +10,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.data.scaling import widened
-from favae_jax.engine.inference import in_batches, tuned
+from favae_jax.engine.inference import in_batches, tuned, workers
 from favae_jax.errors import UsageError
-from favae_jax.machine import cores
 from favae_jax.methods.base import Method, State
 from favae_jax.metrics.program import map_in_blocks, working_set
 
 SAMPLES, MOST_SAMPLES = 5_000, 10**7
-# A call takes about this many working sets, so that Ctrl-C is heard and the devices finish together.
+# A call takes about this many working sets, so that Ctrl-C is heard and the workers finish together.
 CALL_SIZE = 32
 
 
@@ -58,10 +57,9 @@ def over_devices(
         raise UsageError(f"the likelihood takes from 1 to {MOST_SAMPLES:,} samples, not {samples!r}")
     # With its fields as plain numbers, a method that has no likelihood can say so before anything is compiled.
     jax.eval_shape(lambda: method.log_weights(state, widened(x[:1]), None, jax.random.key(0), 1))
-    workers = max(cores(), jax.local_device_count())
-    size = max(min(CALL_SIZE * working_set() // (samples * x[0].size), len(x) // workers), 1)
+    size = max(min(CALL_SIZE * working_set() // (samples * x[0].size), len(x) // workers()), 1)
     keys = np.stack([np.full(len(x), seed % 2**32), np.arange(len(x))], 1).astype(np.uint32)
-    estimate = tuned(log_likelihood, workers, ("samples",))
+    estimate = tuned(log_likelihood, workers(), ("samples",))
 
     def of_batch(member: Any, x: np.ndarray, keys: np.ndarray, mask: Any) -> Array:
         return estimate(*member, widened(x), keys, mask, samples=int(samples))

@@ -173,7 +173,6 @@ class Model:
             x = jnp.asarray(x, jnp.float32).reshape(*x.shape[: len(shape)], -1)
             return _encode(self.method, self.state, scaling.apply(x), None)
         data = self.fit(x)
-
         size, parts = self._batch(len(data), batch_size)
 
         def encode(member: Any, x: np.ndarray, mask: Any) -> Encoding:
@@ -205,7 +204,6 @@ class Model:
         spec, scaling = self.data.spec, self.data.scaling
         if traced:
             return scaling.invert(_decode(self.method, self.state, codes, context))
-
         size, parts = self._batch(len(codes), batch_size)
 
         def decode(member: Any, codes: np.ndarray, context: Any) -> np.ndarray:

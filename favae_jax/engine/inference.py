@@ -13,6 +13,11 @@ from favae_jax.machine import cores
 from favae_jax.methods.optimise import in_parts
 
 
+def workers() -> int:
+    """How many batches can be computed at once."""
+    return cores() if jax.default_backend() == "cpu" else jax.local_device_count()
+
+
 @functools.cache
 def tuned(function: Callable[..., Any], callers: int = 1, static: tuple[str, ...] = ()) -> Any:
     """`function` jitted for that many threads to call at once. Its options must be outermost, so no tracers."""
@@ -26,7 +31,7 @@ def looped(function: Callable[..., Any], parts: int) -> Any:
     def program(member: tuple[Any, ...], *rows: Any) -> Any:
         return in_parts(lambda part: ((), function(*member, *part)), rows, parts)[1]
 
-    return tuned(program, cores())
+    return tuned(program, workers())
 
 
 def in_batches(function: Callable[..., Any], member: Any, arrays: tuple[Any, ...], size: int) -> Any:
@@ -34,9 +39,8 @@ def in_batches(function: Callable[..., Any], member: Any, arrays: tuple[Any, ...
     count, precision = len(arrays[0]), jax.config.values["jax_default_matmul_precision"]
     batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
     # Threads can share one CPU device, and with it one compilation.
-    on_cpu = jax.default_backend() == "cpu"
-    devices = jax.local_devices()[: len(batches)]
-    placed = [member] if on_cpu or len(devices) == 1 else [jax.device_put(member, each) for each in devices]
+    devices = jax.local_devices()[: 1 if jax.default_backend() == "cpu" else len(batches)]
+    placed = [member] if len(devices) == 1 else [jax.device_put(member, each) for each in devices]
 
     def of_batch(number: int) -> Any:
         rows = jax.tree.map(lambda array: array[batches[number]], arrays)
@@ -46,6 +50,6 @@ def in_batches(function: Callable[..., Any], member: Any, arrays: tuple[Any, ...
     if len(batches) == 1:
         parts = [of_batch(0)]
     else:
-        with concurrent.futures.ThreadPoolExecutor(cores() + 1 if on_cpu else 2 * len(placed)) as pool:
+        with concurrent.futures.ThreadPoolExecutor(workers() + len(placed)) as pool:
             parts = list(pool.map(of_batch, range(len(batches))))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)

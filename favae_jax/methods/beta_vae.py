@@ -126,9 +126,8 @@ class BetaVAE(Partitioned, FAVAE):
             return (grads, error), encoding
 
         (grads, error), second = in_parts(on_part, (batch.x, noise, slopes), parts)
-        encoding = (
-            first if is_regularised else second
-        )  # they are equal, but this way XLA reuses the regulariser
+        # The two are equal, but with the first XLA reuses the regulariser's value.
+        encoding = first if is_regularised else second
         return grads, (objective(error, encoding)[1], state.statistics, encoding.at(noise)[0])
 
     def log_density(self, state: VAEState, codes: Array, x: Array, mask: Array | None) -> Array:

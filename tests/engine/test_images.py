@@ -105,6 +105,16 @@ def test_l2_is_the_distance_on_held_out_images(run):
     assert run.results.l2[1] == pytest.approx(distance, rel=1e-4)
 
 
+def test_images_in_parts_and_batches_are_as_they_are_alone(run, monkeypatch):
+    model = run.member(0)
+    x = model.sample.x[:21]
+    codes, edited = model.encode(x), model.edit(x, {"x": 1})
+    monkeypatch.setattr("favae_jax.model.block_size", lambda *_: 2)
+    monkeypatch.setattr("favae_jax.model.MOST_PARTS", 3)
+    np.testing.assert_allclose(model.encode(x), codes, atol=1e-5)
+    np.testing.assert_allclose(np.float32(model.edit(x, {"x": 1})), edited, atol=1)
+
+
 def test_groups_and_classes_are_held_out_whole(rng):
     subjects = np.repeat(np.arange(10), 7)
     parts = split(fv.Dataset(rng.normal(size=(70, 5)), {"subject": subjects}), 0.2, True, "subject")
