@@ -94,8 +94,7 @@ class BetaVAE(Partitioned, FAVAE):
         network, size = state.network, len(batch.x)
         if not isinstance(network, ConvVAE):
             return super().gradient(state, batch, key, clock)
-        # The encoder's activations and the decoder's are alive together.
-        parts = conv.parts_for(size, 2 * largest_activation(network.shape, network.widths))
+        parts = conv.parts_for(size, largest_activation(network.shape, network.widths))
         if parts == 1:
             return super().gradient(state, batch, key, clock)
         noise = normal(key, network.latents, size).T
