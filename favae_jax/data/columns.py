@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 
 from favae_jax.data.dataset import Dataset
-from favae_jax.data.delimited import split_text
+from favae_jax.data.delimited import distinct_texts, split_text
 from favae_jax.data.folders import Folder, blaming, natural
 from favae_jax.data.labels import Columns, file_factors
 from favae_jax.data.limits import MOST_TEXT_BYTES, check_bytes, read_whole
@@ -43,8 +43,8 @@ def read_parquet(path: epath.Path, options: ReadOptions) -> Dataset:
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
         if column.type in (pa.string(), pa.large_string()) and not column.null_count:
-            coded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
-            return np.array(coded.dictionary.to_pylist(), object)[coded.indices.to_numpy()]
+            texts, codes = distinct_texts(column)
+            return np.array(texts, object)[codes]
         is_number = pa.types.is_decimal(column.type) or (
             pa.types.is_boolean(column.type) and column.null_count
         )

@@ -206,6 +206,12 @@ def _has_header(columns: Sequence[Sequence[str]], has_extra_row: bool | None) ->
     return not any(column[0] in column[1:] for column in columns)
 
 
+def distinct_texts(cells: Any) -> tuple[list[str], np.ndarray]:
+    """The distinct strings of an Arrow column without nulls, and each cell's index among them."""
+    coded = cells.cast("large_string").combine_chunks().dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+
+
 def _parse(cells: Any, lines: np.ndarray, name: str, gaps: bool) -> np.ndarray:
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -225,8 +231,7 @@ def _parse(cells: Any, lines: np.ndarray, name: str, gaps: bool) -> np.ndarray:
         numbers = cast(pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), "nan", cells))
     if numbers is not None:
         return numbers
-    coded = cells.cast(pa.large_string()).combine_chunks().dictionary_encode()
-    texts, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    texts, codes = distinct_texts(cells)
     counts = collections.Counter(dict(zip(texts, np.bincount(codes).tolist(), strict=True)))
     words = [
         text for text in texts if not _is_number(text) and text and not (gaps and text.lower() in MISSING)
