@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from favae_jax.cli import fitting, models, scoring
+from favae_jax.cli import fitting, models, score, scoring
 from favae_jax.errors import RunError, UsageError
 
 app = typer.Typer(
@@ -27,7 +27,7 @@ for command in (
     fitting.demonstrate,
     scoring.evaluate,
     scoring.report,
-    scoring.score,
+    score.score,
     models.encode,
     models.traverse,
     models.edit,
