@@ -148,6 +148,7 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
         data = read(config.source, config)
     else:
         data = given(data, config)
+    data = data.in_training_order()
     holdout = 0.0 if generated and not config.holdout_by else HOLDOUT
     holdout = min(holdout, MOST_SCORED / len(data)) if data.pixels else holdout
     holdout = holdout if config.holdout == "auto" else config.holdout

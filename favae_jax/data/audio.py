@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Float32
 from threadpoolctl import threadpool_limits
 
-from favae_jax.data.dataset import Dataset
+from favae_jax.data.dataset import Dataset, joined
 from favae_jax.data.folders import Folder, blaming, in_threads
 from favae_jax.data.labels import file_factors
 from favae_jax.data.limits import check_bytes
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.pixels import blocks
-from favae_jax.data.recordings import from_rows
+from favae_jax.data.recordings import from_steps
 from favae_jax.errors import UsageError
 
 SUFFIXES = (".wav", ".flac", ".sph", ".nist", ".ogg", ".aiff")
@@ -55,7 +55,9 @@ def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Da
     if not options.top_hertz and top < min(rates.max() / 2, TOP_HERTZ):
         warnings.warn(f"{lowest}, so the bands of every file end at {top:g} Hz", stacklevel=2)
     with threadpool_limits(1):  # the files have a thread each, with which BLAS's own would compete
-        data = from_rows(in_threads(features, files), factors, options)
+        data = from_steps(
+            *joined(in_threads(features, files)), factors, {}, options, {"file": np.array(files)}
+        )
     return data.replaced(top_hertz=float(top))
 
 

@@ -106,7 +106,7 @@ def from_files(
     if all_channels:
         columns = {key: columns[key] for key in _named(columns, options.channels) or columns}
         options = options.model_copy(update={"channels": tuple(columns)})
-    return _sequences(columns, owner, files, factors, options)
+    return _sequences(columns, owner, files, factors, options, {"file": np.array(files)})
 
 
 def _named(columns: Columns, given: Sequence[str] | None, usual: Sequence[str] = ()) -> list[str]:
@@ -146,13 +146,24 @@ def _from_table(columns: Columns, options: ReadOptions) -> Dataset:
     examples = np.empty(owner.max() + 1, np.intp)
     examples[owner] = np.arange(len(owner))
     names = [" ".join(str(columns[key][row]) for key in keys) or "0" for row in examples]
+    ids = {key: columns[key][examples] for key in keys}
+    firsts = np.unique(owner, return_index=True)[1]
     if len(keys) == 1 and keys[0].casefold() not in map(str.casefold, options.factors or ()):
         del columns[keys[0]]
-    return _sequences(columns, owner, names, {}, options)
+    data = _sequences(columns, owner, names, {}, options, ids)
+    ranks = np.arange(len(data)) if data.groups is None else data.groups
+    if (np.diff(firsts) > 0).all():
+        return data
+    return data.replaced(ranks=ranks).rows(np.argsort(firsts[ranks], kind="stable"))
 
 
 def _sequences(
-    columns: Columns, owner: np.ndarray, names: Sequence[str], factors: Columns, options: ReadOptions
+    columns: Columns,
+    owner: np.ndarray,
+    names: Sequence[str],
+    factors: Columns,
+    options: ReadOptions,
+    ids: Columns,
 ) -> Dataset:
     """Sort the rows, of which `owner` gives the sequence, and tell the channels from the factors."""
     channels, stepwise = _named(columns, options.channels), {}
@@ -193,7 +204,7 @@ def _sequences(
         if columns[key].dtype.kind not in "biuf" or np.isnan(columns[key]).all():
             raise UsageError(f"column {key!r} holds no numbers; name the channels with data.channels")
     values = np.stack([columns.pop(key) for key in channels], 1)
-    data = from_steps(values, lengths, factors, stepwise, options)
+    data = from_steps(values, lengths, factors, stepwise, options, ids)
     data.channel_names = tuple(channels)
     return data
 

@@ -25,8 +25,12 @@ class Dataset:
         factor_names: K names; by default a DataFrame's columns.
         lengths: (N,) real steps of each row, if `x` is already padded at the end.
         groups: (N,) whole numbers. Rows that share one, such as windows of a recording, are held out together.
+        ids: (N,) names of the rows, or several such columns as a dict or a DataFrame. They are kept as text.
 
     Attributes:
+        ids: The columns that name each row: a table's id columns, `file`, a window's `start`, a clip's `frame`.
+        spans: For windows, each row's [first step, end) along all the recordings laid end to end.
+        ranks: Sorting the rows by these gives `in_training_order`; None if they are in that order already.
         classes: For each factor that was given as text, the text of class 0, 1, ...
         channel_names: The columns that the channels came from, if the source was a table.
         top_hertz: Where the highest band ends, if the source was sound.
@@ -42,6 +46,9 @@ class Dataset:
     factor_names: tuple[str, ...]
     groups: Int[np.ndarray, " N"] | None
     classes: dict[str, tuple[str, ...]]
+    ids: dict[str, Shaped[np.ndarray, " N"]] | None
+    spans: Int[np.ndarray, "N 2"] | None = None
+    ranks: Int[np.ndarray, " N"] | None = None
     channel_names: tuple[str, ...] = ()
     top_hertz: float | None = None
     gaps: int = 0
@@ -53,6 +60,7 @@ class Dataset:
         factor_names: Sequence[str] | None = None,
         lengths: Any = None,
         groups: Any = None,
+        ids: Any = None,
     ) -> None:
         if isinstance(x, list | tuple) and len({np.shape(row)[:1] for row in x}) > 1:
             values, lengths = joined(x)
@@ -62,6 +70,7 @@ class Dataset:
             raise UsageError(f"x must hold real numbers, not {x.dtype}")
         count = len(x) if x.ndim else 0
         self.factors, self.factor_names, self.classes = _checked_factors(factors, factor_names, count)
+        self.ids = _checked_ids(ids, count)
         self.groups = None if groups is None else np.asarray(groups)
         if self.groups is not None and (self.groups.shape != (count,) or self.groups.dtype.kind not in "iu"):
             raise UsageError(f"groups must be {count} whole numbers")
@@ -124,10 +133,21 @@ class Dataset:
             raise UsageError("no rows were selected")
         return self.replaced(
             x=x,
-            factors=None if self.factors is None else self.factors[index],
             lengths=None if self.lengths is None else checked_lengths(self.lengths[index], x.shape),
-            groups=None if self.groups is None else self.groups[index],
+            **self._described(index),
         )
+
+    def _described(self, index: slice | Int[np.ndarray, " M"]) -> dict[str, Any]:
+        """What is known of the given rows, other than their values and lengths."""
+        parts = {name: getattr(self, name) for name in ("factors", "groups", "spans", "ranks")}
+        ids = self.ids and {name: column[index] for name, column in self.ids.items()}
+        return {name: None if part is None else part[index] for name, part in parts.items()} | {"ids": ids}
+
+    def in_training_order(self) -> "Dataset":
+        """The same rows with a table's sequences sorted by id, so that training does not depend on the file's order."""
+        if self.ranks is None:
+            return self
+        return self.rows(np.argsort(self.ranks, kind="stable")).replaced(ranks=None)
 
     def keeping(self, names: Sequence[str]) -> "Dataset":
         """The same examples with only the named factors, in that order. Case matters only where names differ by it."""
@@ -166,11 +186,13 @@ class Dataset:
             return x[needed][place, frame[rows]]
 
         shape = (count * steps, *x.shape[2:])
-        return self.replaced(
+        clips = self.replaced(**self._described(clip))
+        return clips.replaced(
             x=LazyPixels(read, shape, x.identity) if isinstance(x, LazyPixels) else x.reshape(shape),
-            factors=frame[:, None] if self.factors is None else np.column_stack([self.factors[clip], frame]),
+            factors=frame[:, None] if clips.factors is None else np.column_stack([clips.factors, frame]),
             factor_names=(*self.factor_names, "frame"),
-            groups=clip if self.groups is None else self.groups[clip],
+            groups=clip if clips.groups is None else clips.groups,
+            ids=(clips.ids or {"clip": as_text(clip)}) | {"frame": as_text(frame)},
         )
 
     def replaced(self, **parts: Any) -> "Dataset":
@@ -203,7 +225,8 @@ class Dataset:
             np.take_along_axis(self.x, at(position).astype(int), 1) for at in (np.floor, np.ceil)
         )
         x = (before + position % 1 * (after - before)).astype(self.x.dtype)
-        return Dataset(x, self.factors, self.factor_names, new_lengths, self.groups)
+        new = Dataset(x, lengths=new_lengths)
+        return self.replaced(x=new.x, lengths=new.lengths)
 
 
 def factor_grid(sizes: Mapping[str, int]) -> tuple[Any, list[str]]:
@@ -244,6 +267,24 @@ def checked_lengths(lengths: np.ndarray, shape: tuple[int, ...]) -> np.ndarray |
     ):
         raise UsageError(f"lengths must be {shape[0]} whole numbers from 1 to {shape[1]}")
     return None if lengths.min() == shape[1] else lengths.astype(np.int64)
+
+
+def as_text(values: Any) -> np.ndarray:
+    """A column as Python strings. Unlike NumPy's own, they do not all take the room of the longest."""
+    values = values.tolist() if isinstance(values, np.ndarray) and values.dtype.kind != "M" else values
+    return np.fromiter(map(str, values), object, len(values))
+
+
+def _checked_ids(ids: Any, count: int) -> dict[str, np.ndarray] | None:
+    if ids is None:
+        return None
+    columns = dict(ids) if isinstance(ids, Mapping) or hasattr(ids, "columns") else {"id": ids}
+    for name, column in columns.items():
+        if np.shape(column) != (count,):
+            raise UsageError(
+                f"ids must name each of the {count} rows, but {name!r} has shape {np.shape(column)}"
+            )
+    return {str(name): as_text(column) for name, column in columns.items()} or None
 
 
 def factor_columns(factors: Any, names: Sequence[str] | None, count: int) -> dict[str, np.ndarray]:

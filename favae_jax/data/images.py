@@ -41,7 +41,7 @@ def read_images(folder: Folder, files: Sequence[str], options: ReadOptions) -> D
 
     grey = all(map(is_grey, spread(len(files), HEADERS_SAMPLED)))
     pixels = decoded(decode, files, 1 if grey else 3, options.resolution, folder.identity(files))
-    return Dataset(pixels, factors or None)
+    return Dataset(pixels, factors or None, ids={"file": files})
 
 
 def decoded(

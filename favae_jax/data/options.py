@@ -13,6 +13,10 @@ Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Names = Annotated[
     tuple[Name, ...], pydantic.BeforeValidator(lambda v: (v,) if isinstance(v, str | int) else v)
 ]
+Values = Annotated[
+    tuple[float | str, ...],
+    pydantic.BeforeValidator(lambda v: (v,) if isinstance(v, str | int | float) else v),
+]
 Count = Annotated[int, Field(ge=1, le=1000)]
 
 
@@ -29,6 +33,8 @@ class ReadOptions(pydantic.BaseModel):
     id: Names | None = None
     time: Annotated[Names, Field(max_length=1)] | None = None
     channels: Names | None = None
+    missing: Values | None = None
+    axes: str | None = None
     window: Annotated[int, Field(ge=2, lt=2**31)] | None = None
     stride: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     top_hertz: Annotated[float, Field(ge=500, le=200_000)] | None = None

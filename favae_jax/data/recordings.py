@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from favae_jax.data.dataset import Dataset, joined, padded
+from favae_jax.data.dataset import Dataset, as_text, joined, padded
 from favae_jax.data.limits import check_bytes
 from favae_jax.data.options import ReadOptions
 from favae_jax.errors import UsageError
@@ -27,6 +27,7 @@ def from_steps(
     factors: Columns,
     stepwise: Columns,
     options: ReadOptions,
+    ids: Columns | None = None,
 ) -> Dataset:
     """A dataset of sequences laid end to end.
 
@@ -47,14 +48,17 @@ def from_steps(
     starts = lengths.cumsum() - lengths
     lengths, gaps = _fill_gaps(values, starts, lengths)
     rows, groups = np.arange(len(lengths)), None
+    named, spans = dict(ids or {}), None
     if options.window:
         rows, offsets, groups = _windows(lengths, options.window, options.stride or options.window)
         starts, lengths = starts[rows] + offsets, np.minimum(lengths[rows], options.window)
+        named = {name: column[rows] for name, column in named.items()} | {"start": as_text(offsets)}
+        spans = np.stack([starts, starts + lengths], 1)
         check_bytes(int(lengths.sum()) * values[0].nbytes, "the windows", advice="; raise data.stride")
     columns = {name: column[rows] for name, column in factors.items()}
     columns |= {name: column[starts + lengths // 2] for name, column in stepwise.items()}
-    data = Dataset(padded(values, starts, lengths), columns or None, None, lengths, groups)
-    data.gaps = gaps
+    data = Dataset(padded(values, starts, lengths), columns or None, None, lengths, groups, named)
+    data.gaps, data.spans = gaps, spans
     if gaps:
         warnings.warn(f"{gaps:,} missing value(s) were filled by linear interpolation", stacklevel=2)
     return data

@@ -30,6 +30,7 @@ def load(path, text=None, **options):
 
 
 def check(data):
+    data = data.in_training_order()
     assert (data.x.tolist(), data.lengths.tolist(), data.gaps) == (FILLED, [3, 2], 2)
     assert (data.factors.tolist(), list(data.classes.values())) == ([[1], [0]], [("down", "up")])
 
