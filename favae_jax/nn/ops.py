@@ -11,33 +11,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from favae_jax.kernels.autodiff import varying_like
+from favae_jax.kernels.cpu.fusion import fence, stored
+
 EPSILON = 1e-5
 LEAK = 0.01
 NARROW = 9
 
 
-def fence(x: Array) -> Array:
-    """The identity; on the CPU it also ends a fused loop.
-
-    XLA:CPU otherwise folds the reshape before a matrix product into the loop that feeds it, and the index
-    arithmetic stops that loop from vectorising. See `favae_jax.engine.layout.compiler_options`.
-    """
-    return lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
-
-
-def stored(x: Array) -> Array:
-    """`x`, laid out in memory in the order of its axes. A barrier alone would pass a transposed layout on."""
-    return fence(x.reshape(-1, x.shape[-1])).reshape(x.shape)
-
-
 def batch_last(x: Float[Array, "B T C"]) -> Float[Array, "C T B"]:
     """`x.T`, moved in memory once."""
     return stored(x.T)
-
-
-def varying_like(weights: Array, x: Array) -> Array:
-    """Under a caller's `shard_map`, a custom gradient needs weights that vary over the same axes as `x`."""
-    return weights + jnp.zeros_like(x, shape=())
 
 
 def _apply(matrix: Array, x: Array) -> Array:

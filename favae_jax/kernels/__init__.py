@@ -1,0 +1,1 @@
+"""The operations whose fastest form differs between platforms. `dispatch` explains how a form is chosen."""

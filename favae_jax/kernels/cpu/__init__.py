@@ -1,0 +1,1 @@
+"""The forms that a CPU runs: loops that vectorise, and working sets that stay in its cache."""
