@@ -81,13 +81,15 @@ def with_gradient(
         (outputs, result_tree), (saved, saved_tree) = jax.tree.flatten(result), jax.tree.flatten(residuals)
 
         def pullback(saved: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
-            return jax.tree.leaves(backward(saved_tree.unflatten(saved), result_tree.unflatten(cotangents)))
+            return jax.tree.leaves(
+                backward(jax.tree.unflatten(saved_tree, saved), jax.tree.unflatten(result_tree, cotangents))
+            )
 
         floats = [tangent for tangent in jax.tree.leaves(tangents) if tangent.dtype != jax.float0]
         pushed = _tangents_p.bind(
             *saved, *outputs, *floats, pullback=pullback, sizes=(len(saved), len(outputs))
         )
-        return result, result_tree.unflatten(pushed)
+        return result, jax.tree.unflatten(result_tree, pushed)
 
     differentiable = jax.custom_jvp(function)
     differentiable.defjvp(jvp)
