@@ -10,10 +10,11 @@ from flax import struct
 from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from favae_jax.kernels.reductions import masked_sum
 from favae_jax.methods import densities
 from favae_jax.methods.base import Batch, Clock, Encoding, Method, Spec, Terms, normal, register, static
 from favae_jax.methods.optimise import adam, descend
-from favae_jax.nn.ops import fence, masked
+from favae_jax.nn.ops import masked
 from favae_jax.nn.recurrent import unpack
 from favae_jax.nn.sequential import SequentialVAE
 from favae_jax.nn.timeline import Timeline, average, lengths_of, trimmed
@@ -116,7 +117,7 @@ class DSAE(StaticDynamic):
         """The objective and its terms."""
 
         def per_example(values: Float[Array, "D T B"]) -> Array:
-            return fence(masked(values, None if batch.mask is None else batch.mask.T)).sum() / len(batch.x)
+            return masked_sum(values, None if batch.mask is None else batch.mask.T) / len(batch.x)
 
         network, (x, lengths) = state.bound(), unpack(batch.x, batch.mask)
         of_f = Encoding(*network.encode_static(x, lengths))

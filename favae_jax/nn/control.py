@@ -1,10 +1,10 @@
 """The network of a policy, a critic or a discriminator."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from favae_jax.nn.ops import fence
+from favae_jax.kernels.activations import tanh
+from favae_jax.kernels.dense import map_rows
 
 
 class Conditioned(nn.Module):
@@ -23,10 +23,12 @@ class Conditioned(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "*T B S"], codes: Float[Array, "B D"]) -> Float[Array, "*T B outputs"]:
         first, *others = self.hidden
-        rows = nn.Dense(first, use_bias=False, name="state")(x.reshape(-1, x.shape[-1]))
-        drive = fence(rows).reshape(*x.shape[:-1], first) + nn.Dense(first, name="code")(codes)
-        rows = fence(jnp.tanh(drive)).reshape(-1, first)
-        for width in others:
-            rows = fence(jnp.tanh(nn.Dense(width)(rows)))
         last = nn.initializers.zeros if self.silent else nn.initializers.lecun_normal()
-        return fence(nn.Dense(self.outputs, kernel_init=last)(rows)).reshape(*x.shape[:-1], self.outputs)
+
+        def upper_layers(rows: Float[Array, "N first"]) -> Float[Array, "N outputs"]:
+            for width in others:
+                rows = tanh(nn.Dense(width)(rows))
+            return nn.Dense(self.outputs, kernel_init=last)(rows)
+
+        of_state = map_rows(nn.Dense(first, use_bias=False, name="state"), x)
+        return map_rows(upper_layers, tanh(of_state + nn.Dense(first, name="code")(codes)))

@@ -16,11 +16,6 @@ from jaxtyping import Array, Float
 from favae_jax.nn.ops import NARROW, fence, stored
 
 
-def delayed(x: Float[Array, "C T B"]) -> Float[Array, "C T B"]:
-    """Each step's predecessor; zeros at the first."""
-    return jnp.concatenate([jnp.zeros_like(x[:, :1]), fence(x[:, :-1])], axis=1)
-
-
 def _sigmoid(half_tanh: Array) -> Array:
     return 0.5 * half_tanh + 0.5
 

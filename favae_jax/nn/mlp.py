@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.nn.ops import fence
+from favae_jax.kernels.activations import tanh
 
 
 class Perceptron(nn.Module):
@@ -18,9 +18,7 @@ class Perceptron(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "B inputs"]) -> Float[Array, "B *shape"]:
         for layer, width in enumerate((*self.hidden, math.prod(self.shape))):
-            x = nn.Dense(width, kernel_init=nn.initializers.glorot_uniform())(
-                fence(jnp.tanh(x)) if layer else x
-            )
+            x = nn.Dense(width, kernel_init=nn.initializers.glorot_uniform())(tanh(x) if layer else x)
         return x.reshape(-1, *self.shape)
 
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from favae_jax.kernels.activations import tanh
 from favae_jax.nn.layers import Dense, uniform
 from favae_jax.nn.lstm import lstm
-from favae_jax.nn.ops import batch_last, fence, masked, product, stored
+from favae_jax.nn.ops import batch_last, masked, product
 
 Lengths = Int[Array, " B"] | None
 
@@ -53,7 +54,7 @@ class LSTM(nn.Module):
         kernel = self.param("kernel", uniform(size), (rows, 4 * size))
         offset = self.param("bias", lambda key: uniform(size)(key, (4 * size,)).at[size : 2 * size].add(1))
         if steady is not None:
-            offset = offset + product(stored(steady.T), kernel[varying:])
+            offset = offset + product(batch_last(steady), kernel[varying:])
         if every or lengths is None:
             return lstm(kernel[:varying], x, offset, every)
         return last(lstm(kernel[:varying], x, offset), lengths)
@@ -88,7 +89,7 @@ class RNN(nn.Module):
         drive = Dense(self.hidden, name="input")(x).transpose(1, 2, 0)
 
         def step(hidden: Array, given: Array) -> tuple[Array, Array]:
-            hidden = fence(jnp.tanh(hidden @ kernel + given))
+            hidden = tanh(hidden @ kernel + given)
             return hidden, hidden
 
         return lax.scan(step, jnp.zeros_like(drive[0]), drive)[1].transpose(2, 0, 1)

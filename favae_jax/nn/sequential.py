@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from favae_jax.kernels.shift import delayed
 from favae_jax.nn.layers import Dense
-from favae_jax.nn.lstm import delayed
 from favae_jax.nn.recurrent import LSTM, RNN, Bidirectional, Lengths
 
 LEAK = 0.2

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from favae_jax.kernels.reductions import logsumexp
 from favae_jax.nn.control import Conditioned
 from favae_jax.nn.layers import Dense
-from favae_jax.nn.ops import fence, masked
+from favae_jax.nn.ops import masked
 from favae_jax.nn.recurrent import Bidirectional, unpack
 from favae_jax.nn.wavenet import WaveNet
 
@@ -35,7 +36,7 @@ class Mixture(NamedTuple):
     def log_density(self, x: Float[Array, "*rest"]) -> Float[Array, "*rest"]:
         """In nats."""
         each = self.log_weights + jax.scipy.stats.norm.logpdf(x, self.means, self.scales)
-        return jax.nn.logsumexp(fence(each), 0)
+        return logsumexp(each, 0)
 
     def mean(self) -> Float[Array, "*rest"]:
         """The expected value."""

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from favae_jax.kernels.activations import tanh
 from favae_jax.nn.layers import uniform
-from favae_jax.nn.ops import fence, product
+from favae_jax.nn.ops import product
 
 #: Dilations double for this many layers, then start again.
 CYCLE = 7
@@ -21,7 +22,7 @@ def _later(x: Float[Array, "C S N"], by: int) -> Float[Array, "C S N"]:
 
 def _gated(gate: Array, mix: Array, now: Array, before: Array, drive: Array) -> Array:
     """One residual layer. A single tanh gives both halves of the gate."""
-    content, opening = jnp.split(fence(jnp.tanh(product(gate, jnp.concatenate([now, before])) + drive)), 2)
+    content, opening = jnp.split(tanh(product(gate, jnp.concatenate([now, before])) + drive), 2)
     return now + product(mix, content * (1 + opening) / 2)
 
 
