@@ -16,7 +16,6 @@ import jax
 import favae_jax as fv
 from benchmarks.tables import print_row, spread
 from favae_jax.engine import hosts
-from favae_jax.engine.program import compile_program
 from favae_jax.nn import ops
 
 MANTISSA_BITS = {"TF32": 10, "bfloat16": 7}
@@ -50,7 +49,6 @@ def main() -> None:
         cases.append(("small-beta-vae", name, contextlib.nullcontext(), {"method.precision": name}))
     for number, (preset, name, way, overrides) in enumerate(cases):
         jax.clear_caches()
-        compile_program.cache_clear()
         with way:
             overrides |= {"grid.seed": list(range(arguments.seeds))}
             table = fv.train(preset, overrides=overrides, out=arguments.out / str(number), quiet=True).results

@@ -14,12 +14,14 @@ from favae_jax.config import dump_config, load_config
 from favae_jax.engine import hosts
 from favae_jax.engine.groups import Group, form_groups
 from favae_jax.engine.loop import Trainer, plan_waves, steps_left
+from favae_jax.engine.platforms import Hardware
 from favae_jax.engine.resume import reconcile
 from favae_jax.engine.timing import Speed, time_wave
 from favae_jax.errors import RunError, UsageError
 from favae_jax.files import write, write_arrays
 from favae_jax.folder import Folder
 from favae_jax.grid import Grid, build_grid, fingerprint, seeds_of
+from favae_jax.kernels.dispatch import for_target
 from favae_jax.manifest import Manifest
 from favae_jax.runs import Run
 
@@ -29,9 +31,10 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 def _grid(config: Source, data: Any, overrides: Mapping[str, Any] | None) -> Grid:
     if isinstance(data, str | os.PathLike):
         data, overrides = None, {**(overrides or {}), "data.source": data}
-    grid = build_grid(load_config(config, overrides), data)
+    loaded = load_config(config, overrides)
     hosts.configure()
-    return grid
+    with for_target(Hardware.present().target):
+        return build_grid(loaded, data)
 
 
 def _open(grid: Grid, old: Manifest | None) -> tuple[Manifest, list[Group]]:

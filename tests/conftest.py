@@ -87,7 +87,7 @@ def quick_images():
     """
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("favae_jax.nn.conv.on_cpu", lambda: False)
-        patch.setattr("favae_jax.engine.program.compiler_options", lambda _: QUICK)
+        patch.setattr("favae_jax.engine.platforms.Hardware.compiler_options", lambda *_: QUICK)
         yield
 
 

@@ -14,6 +14,7 @@ from favae_jax.engine import program
 from favae_jax.engine.groups import form_groups
 from favae_jax.engine.layout import layout_for
 from favae_jax.grid import build_grid
+from favae_jax.kernels.dispatch import Target, for_target
 
 DRAWN = {"data.factor_sizes": [1, 1, 1, 3, 3], "data.resolution": 16}
 CASES = {
@@ -29,8 +30,9 @@ CASES = {
 @pytest.fixture(autouse=True)
 def accelerator(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    yield
-    program.compile_program.cache_clear()
+    with for_target(Target("tpu")):
+        yield
+    jax.clear_caches()
 
 
 def lowered(function, *arguments):
@@ -52,7 +54,9 @@ def test_a_grids_step_and_scoring(preset, monkeypatch, rng):
 
     monkeypatch.setattr(program, "compile_later", export)
     data = rng.normal(size=(9, 6, 23)) if preset == "walker-gail" else None
-    grid = build_grid(load_config(preset, CASES[preset] | {"grid.seed": [0, 1, 2, 3]}), data)
+    grid = build_grid(
+        load_config(preset, CASES[preset] | {"grid.seed": [0, 1, 2, 3], "train.mapping": "vmap"}), data
+    )
     (group,) = form_groups(grid, grid.members)
     layout = layout_for(group.config, 4)
     group.prepare(layout)[0].stage(len(group.method.stages()) - 1)

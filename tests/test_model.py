@@ -52,9 +52,10 @@ def test_every_batch_is_computed_at_the_callers_precision():
         assert in_batches(precision, None, (np.arange(7),), 2).tolist() == list(range(7))
 
 
-def test_accelerators_take_batches_in_turn(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    placed = in_batches(lambda member, rows: 0 * rows + member.device.id, np.zeros(()), (np.arange(7),), 2)
+def test_accelerators_take_batches_in_turn():
+    placed = in_batches(
+        lambda member, rows: 0 * rows + member.device.id, np.zeros(()), (np.arange(7),), 2, jax.devices()
+    )
     assert placed.tolist() == [0, 0, 1, 1, 0, 0, 1]
 
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from favae_jax.control.bodies import Body
 from favae_jax.errors import UsageError
+from favae_jax.kernels.dispatch import target_platform
 from favae_jax.machine import cores
 
 Simulator = Literal["auto", "native", "mjx"]
@@ -83,7 +84,7 @@ class Physics:
 
     def _advance(self, states: Array, actions: Array, substeps: int) -> Array:
         rows = jnp.hstack([states, actions], dtype=jnp.float32)
-        if self.simulator == "mjx" or (self.simulator == "auto" and jax.default_backend() != "cpu"):
+        if self.simulator == "mjx" or (self.simulator == "auto" and target_platform() != "cpu"):
             return jax.vmap(_mjx(self.body, substeps))(rows)
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.auto_axes:

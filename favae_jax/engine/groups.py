@@ -18,19 +18,16 @@ from favae_jax.data.targets import labels_of
 from favae_jax.engine import hosts
 from favae_jax.engine import layout as layouts
 from favae_jax.engine.layout import Layout, peak_bytes, place, size_of
+from favae_jax.engine.platforms import Hardware
 from favae_jax.engine.program import Program, Row, Shapes, compile_program, enter_rows, start, take
 from favae_jax.engine.scoring import Sample, as_sample
 from favae_jax.errors import UsageError
 from favae_jax.grid import Grid, Member, data_name
+from favae_jax.kernels.dispatch import for_target
 from favae_jax.methods.base import Batch, Clock, Method, Spec
 
 # Data that needs more of a device's memory than this is streamed.
 RESIDENT_SHARE = 0.25
-
-
-def _sharing() -> int:
-    """How many devices read one copy of the data."""
-    return jax.local_device_count() if jax.default_backend() == "cpu" else 1
 
 
 def _column(*values: Any) -> np.ndarray:
@@ -47,6 +44,7 @@ class Group:
     split: Split
     spec: Spec
     config: TrainConfig
+    hardware: Hardware = dataclasses.field(default_factory=Hardware.present)
 
     @property
     def method(self) -> Method:
@@ -72,7 +70,9 @@ class Group:
         if self.config.stream != "auto":
             return self.config.stream
         return bool(
-            hosts.exchange(self._data_bytes > RESIDENT_SHARE * layouts.device_memory() * _sharing()).max()
+            hosts.exchange(
+                self._data_bytes > RESIDENT_SHARE * layouts.device_memory() * self.hardware.sharing
+            ).max()
         )
 
     def batch(self, rows: int | None = None) -> Batch:
@@ -96,7 +96,7 @@ class Group:
         """How many of `members` to train at once."""
         shared = (0 if self.streamed else self._data_bytes) + size_of(self.split.sample.x)
         return layouts.wave_size(
-            self.config, members, functools.cache(self._member_bytes), shared // _sharing()
+            self.config, members, functools.cache(self._member_bytes), shared // self.hardware.sharing
         )
 
     def _member_bytes(self) -> int:
@@ -104,7 +104,8 @@ class Group:
             return start(Row(self.method, jnp.uint32(0), jnp.bool_(True)), self.spec).state
 
         # The state exists three times while a wave is repacked: old, restored and merged.
-        state = jax.eval_shape(first_state)
+        with for_target(self.hardware.target):
+            state = jax.eval_shape(first_state)
         if layouts.mapping_for(self.config) == "loop":
             return 3 * size_of(state)
 
@@ -114,7 +115,8 @@ class Group:
                 batch = take(data, self.method.draw(jnp.zeros(batch_size, jnp.uint32), self.spec.rows, clock))
                 return self.method.step(state, batch, jax.random.key(0), clock)
 
-            return peak_bytes(jax.make_jaxpr(step)(state, self.batch(1)).jaxpr)
+            with for_target(self.hardware.target):
+                return peak_bytes(jax.make_jaxpr(step)(state, self.batch(1)).jaxpr)
 
         stages = enumerate(self.method.stages())
         working = max(
@@ -129,10 +131,7 @@ class Group:
         split = self.split
         data = self.batch(enter_rows(self.spec) if self.streamed else None)
         arrays = data, as_sample(split.sample, split.scaling, split.held_out)
-        if jax.default_backend() == "cpu":
-            # CPU devices share a buffer that has JAX's alignment, where each would copy one of NumPy's.
-            arrays = jax.tree.map(np.asarray, jax.device_put(arrays))
-        data, sample = place(arrays, layout.replicated)
+        data, sample = place(self.hardware.shareable(arrays), layout.replicated)
         shapes = Shapes.of((self.rows(list(self.members)[:1], layout), data, sample))
         return compile_program(layout, self.spec, self.config.batch_size, shapes, self.streamed), data, sample
 

@@ -43,8 +43,8 @@ class LabelScores:
         self._sample, self._data, self._method, self._score = sample, data, method, None
         self.estimators: dict[str, dict[str, Any]] = {}
         if sample.factors is not None:
-            scoring = jax.jit(program.layout.over_members(self._one))
-            self._score = compile_later(scoring.trace(program.scoring[0].encoding, None))
+            traced = program.trace("label_scores", self._one, program.scoring[0].encoding, None, {})
+            self._score = compile_later(traced)
 
     def __call__(self, encoding: Encoding) -> Terms:
         return {} if self._score is None else self._score.result()(encoding, None)

@@ -1,4 +1,4 @@
-"""Where members go: the mesh, the size of a wave, and how each backend is best compiled for."""
+"""Where members go: the mesh, and the size of a wave."""
 
 import dataclasses
 import functools
@@ -8,14 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.extend import core
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from favae_jax.config import TrainConfig
+from favae_jax.engine.platforms import Hardware
 from favae_jax.errors import UsageError
-from favae_jax.machine import cores
 
 # Beyond these, a larger wave is no faster; it only lengthens each save and the wait for first results.
 MOST_PER_DEVICE = {"loop": 32, "vmap": 256}
@@ -30,11 +29,12 @@ class Layout:
     shards: int
     data_parallel: int
     mapping: str
+    hardware: Hardware = dataclasses.field(default_factory=Hardware.present)
 
     @functools.cached_property
     def mesh(self) -> Mesh:
         """Members on a manual axis; the batch, if it is split, on an automatic one."""
-        devices = np.array(jax.devices()[: self.shards * self.data_parallel]).reshape(self.shards, -1)
+        devices = np.array(self.hardware.devices[: self.shards * self.data_parallel]).reshape(self.shards, -1)
         return Mesh(devices, ("member", "data"), axis_types=(AxisType.Auto, AxisType.Auto))
 
     @property
@@ -83,29 +83,14 @@ def place(tree: Any, sharding: NamedSharding) -> Any:
     )
 
 
-def compiler_options(devices: int) -> dict[str, Any]:
-    """XLA options for a step that runs on that many of this host's devices.
-
-    Keeping optimisation barriers until after fusion is what makes `favae_jax.nn.ops.fence` work on the CPU. And
-    once the cores have members of their own, splitting loops across threads only adds hand-offs.
-    """
-    if jax.default_backend() != "cpu":
-        return {}
-    busy = 2 * devices > cores()
-    return {"xla_disable_hlo_passes": "cse_barrier_expander" + ",cpu-parallel-task-assigner" * busy}
-
-
 def mapping_for(config: TrainConfig) -> str:
-    """A CPU core is fastest on one member at a time; an accelerator needs many at once to be full."""
-    return (
-        config.mapping if config.mapping != "auto" else "loop" if jax.default_backend() == "cpu" else "vmap"
-    )
+    """Whether each device loops or vmaps over its members."""
+    return config.mapping if config.mapping != "auto" else Hardware.present().mapping
 
 
 def device_memory() -> int:
     """Bytes that one device may use."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return stats.get("bytes_limit") or psutil.virtual_memory().total // jax.local_device_count()
+    return Hardware.present().memory
 
 
 def wave_size(config: TrainConfig, members: int, member_bytes: Callable[[], int], shared_bytes: int) -> int:
@@ -130,11 +115,12 @@ def layout_for(config: TrainConfig, size: int) -> Layout:
 
 
 def _shards(config: TrainConfig) -> int:
-    if jax.device_count() % config.data_parallel:
+    devices = len(Hardware.present().devices)
+    if devices % config.data_parallel:
         raise UsageError(
-            f"train.data_parallel={config.data_parallel} does not divide the {jax.device_count()} device(s)"
+            f"train.data_parallel={config.data_parallel} does not divide the {devices} device(s)"
         )
-    return jax.device_count() // config.data_parallel
+    return devices // config.data_parallel
 
 
 def size_of(tree: Any) -> int:

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from favae_jax.data.scaling import widened
-from favae_jax.engine.layout import Layout, compiler_options, size_of
+from favae_jax.engine.layout import Layout, size_of
 from favae_jax.engine.scoring import Measured, Sample, measure
+from favae_jax.kernels.dispatch import for_target
 from favae_jax.methods.base import Batch, Clock, Method, Spec, State, Terms
 
 # A loss this many times its first value does not come back, even where it stays finite.
@@ -123,19 +124,19 @@ class Program:
         self._rows, self._data, self._sample = shapes.tree
         self.stages = self._rows.method.stages()
         self._step = jax.ShapeDtypeStruct((), jnp.int32, sharding=layout.replicated)
-        self._fast = compiler_options(len(layout.mesh.local_devices))
+        self._target = layout.hardware.target
+        self._fast = layout.hardware.compiler_options(len(layout.mesh.local_devices))
         self._compiled: dict[int, Executables] = {}
 
-        # Starting runs once a wave, so it is its compilation that takes time.
-        quick = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
-        starting = self._trace("start", lambda row, _: start(row, spec), self._rows, None, quick)
+        quick = layout.hardware.run_once_options()
+        starting = self.trace("start", lambda row, _: start(row, spec), self._rows, None, quick)
         self.carry = self._by_member(starting.out_info)
         self._start = compile_later(starting)
 
     @cached_property
     def scoring(self) -> tuple[Measured, concurrent.futures.Future[jax.stages.Compiled]]:
         """The shapes that `score` gives, and its program."""
-        traced = self._trace("score", self._score, (self.carry, self._rows), self._sample, self._fast)
+        traced = self.trace("score", self._score, (self.carry, self._rows), self._sample, self._fast)
         return self._by_member(traced.out_info), compile_later(traced)
 
     def start(self, rows: Row) -> Carry:
@@ -152,7 +153,7 @@ class Program:
             members, step = (self.carry, self._rows), self._step
             draw = enter = window = None
             if self.streamed:
-                drawing = self._trace("draw", partial(self._window_rows, number), self._rows, step, {})
+                drawing = self.trace("draw", partial(self._window_rows, number), self._rows, step, {})
                 shape = (*drawing.out_info.shape, *self._spec.shape)
                 window, draw = (
                     self._by_member(jax.ShapeDtypeStruct(shape, self._data.x.dtype)),
@@ -166,10 +167,11 @@ class Program:
             jitted = jax.jit(
                 advance, out_shardings=self.layout.by_member, donate_argnums=0, compiler_options=self._fast
             )
-            advancing = compile_later(jitted.trace(members, window, (self._data, step, step, step)))
+            with for_target(self._target):
+                advancing = compile_later(jitted.trace(members, window, (self._data, step, step, step)))
             if number and type(self._rows.method).enter is not Method.enter:
                 enter = compile_later(
-                    self._trace("enter", partial(self._enter, number), members, self._data, {})
+                    self.trace("enter", partial(self._enter, number), members, self._data, {})
                 )
             _ = self.scoring  # traced while the step compiles, and compiled while it runs
             self._compiled[number] = Executables(
@@ -182,14 +184,15 @@ class Program:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.layout.by_member), tree
         )
 
-    def _trace(
+    def trace(
         self, name: str, function: Callable[..., Any], members: Any, shared: Any, options: dict
     ) -> jax.stages.Traced:
+        """`function(one member's tree, shared tree)` over the wave, with the target's kernels."""
         mapped = self.layout.over_members(function)
         mapped.__name__ = name  # what profiles and compile logs call it
-        return jax.jit(mapped, out_shardings=self.layout.by_member, compiler_options=options).trace(
-            members, shared
-        )
+        jitted = jax.jit(mapped, out_shardings=self.layout.by_member, compiler_options=options)
+        with for_target(self._target):
+            return jitted.trace(members, shared)
 
     def _draw(self, row: Row, key: Array, clock: Clock) -> tuple[Int[Array, " B"], Array]:
         size = self.stages[clock.stage].batch_size or self._batch_size
@@ -248,4 +251,21 @@ class Program:
         return measure(row.method, carry.state, sample)
 
 
-compile_program = lru_cache(maxsize=16)(Program)
+@jax.tree_util.register_static
+class _Settings:
+    """Stands for the settings that it was made under."""
+
+
+# JAX traces this again exactly when its own caches would miss: for another target or precision, for example.
+_settings = jax.jit(lambda: _Settings())
+
+
+@lru_cache(maxsize=16)
+def _cached_program(_: _Settings, *arguments: Any) -> Program:
+    return Program(*arguments)
+
+
+def compile_program(layout: Layout, spec: Spec, batch_size: int, shapes: Shapes, streamed: bool) -> Program:
+    """A `Program`, which is an earlier one if nothing that affects tracing has changed since."""
+    with for_target(layout.hardware.target):
+        return _cached_program(_settings.eval_shape(), layout, spec, batch_size, shapes, streamed)

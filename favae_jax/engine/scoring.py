@@ -11,12 +11,11 @@ from jaxtyping import Array, Float, Shaped
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.scaling import Scaling, widened
+from favae_jax.engine.platforms import images_in_cache
 from favae_jax.methods.base import RECONSTRUCTION, Encoding, Method, State, Terms
 from favae_jax.metrics.program import blocks
 
 BLOCK, BLOCK_VALUES = 128, 2**18
-# On a CPU, the activations of images with this many values stay in the cache; but very few images waste a call.
-CACHED_VALUES, FEWEST_CACHED = 2**15, 8
 UDR_ROWS = 512
 LEADING_COLUMNS = (
     "reconstruction",
@@ -62,9 +61,7 @@ def block_size(shape: tuple[int, ...], most: int) -> int:
     """How many examples to encode or decode at once; fewer if they are images, whose activations are far larger."""
     if len(shape) < 3:
         return most
-    if jax.default_backend() == "cpu":
-        most = min(most, max(CACHED_VALUES // math.prod(shape), FEWEST_CACHED))
-    return min(max(BLOCK_VALUES // math.prod(shape), 1), most)
+    return min(max(BLOCK_VALUES // math.prod(shape), 1), images_in_cache(shape, most))
 
 
 def _row_scores(method: Method, state: State, sample: Sample, rows: Array, encoding: Encoding) -> Terms:

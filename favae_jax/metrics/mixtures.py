@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from favae_jax.kernels.dispatch import target_platform
 from favae_jax.metrics.factors import Factors
 from favae_jax.metrics.program import loop_state, map_in_blocks, matmul
 from favae_jax.metrics.sorting import take
@@ -38,7 +39,7 @@ def mean_log_shares(
     """The mean of log q(c | z_j) over R draws from each of the `chosen` rows, c being that row's class."""
     summed = functools.partial(_summed, means, log_scales, factors, chosen, noise)
     # An accelerator scores members under `vmap`, where both branches of a choice would run.
-    if means.shape[1] < FEWEST_ROWS_FOR_TABLES or jax.default_backend() != "cpu":
+    if means.shape[1] < FEWEST_ROWS_FOR_TABLES or target_platform() != "cpu":
         return summed()
 
     means = means - means[:, :1]

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from favae_jax.kernels.dispatch import target_platform
 from favae_jax.metrics.arrays import AnyArray, all_finite, check_finite, is_traced
 from favae_jax.metrics.errors import InputError
 from favae_jax.metrics.factors import Factors
@@ -18,7 +19,7 @@ from favae_jax.metrics.factors import Factors
 
 def working_set() -> int:
     """How many array elements one step of a loop may hold: a CPU's cache, or enough to fill a GPU."""
-    return 2**18 if jax.default_backend() == "cpu" else 2**26
+    return 2**18 if target_platform() == "cpu" else 2**26
 
 
 def matmul(a: Float[AnyArray, "... I J"], b: Float[AnyArray, "... J K"]) -> Float[Array, "... I K"]:
@@ -52,7 +53,7 @@ def map_in_blocks(function: Callable[..., Any], rows: tuple[Any, ...], elements_
 
 def map_along(function: Callable[[Array], Array], table: Float[Array, "_ _"], axis: int) -> Array:
     """`vmap(function, axis)(table)`. A CPU takes one slice at a time, as XLA vectorises loops over one axis best."""
-    if jax.default_backend() != "cpu":
+    if target_platform() != "cpu":
         return jax.vmap(function, axis)(table)
     return jax.lax.map(
         lambda index: function(jax.lax.dynamic_index_in_dim(table, index, axis, keepdims=False)),
@@ -135,7 +136,7 @@ def _program(
         return score_member(*arrays)
     flat = tuple(array.reshape(math.prod(leading), *array.shape[len(leading) :]) for array in arrays)
     # A CPU gains nothing from batching members.
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = target_platform() == "cpu"
     elements = working_set() if on_cpu else weight * math.prod(flat[0].shape[1:])
     result, valid = map_in_blocks(score_member, flat, elements)
     return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), result), valid.all()

@@ -10,7 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import favae_jax as fv
-from favae_jax.engine import layout, program
+from favae_jax.engine import layout
 from tests.conftest import ROOT
 from tests.helpers import SMALL, flat_state, train_toy, waves
 from tests.toy import Toy
@@ -56,7 +56,7 @@ def test_the_step_is_traced_once_for_each_group(tmp_path, monkeypatch):
     monkeypatch.setattr(
         Toy, "step", lambda self, *arguments: traces.append(self.latents) or step(self, *arguments)
     )
-    program.compile_program.cache_clear()
+    jax.clear_caches()
     sweep = {
         "grid__method__beta": [1, 2],
         "grid__method__capacity": [0, 100],

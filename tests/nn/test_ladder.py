@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 import favae_jax as fv
-from favae_jax.engine.layout import compiler_options
+from favae_jax.engine.platforms import Hardware
 
 KEY = jax.random.key(0)
 
@@ -86,7 +86,9 @@ def test_outputs_gradients_and_statistics_equal_a_plain_reference(rng, length, c
         return outputs, pull(jax.tree.map(jnp.cos, outputs)), statistics if train else 0
 
     plain = partial(plain_ladder, statistics=variables["batch_stats"], x=x, latents=latents, train=train)
-    got = jax.jit(partial(everything, ours), compiler_options=compiler_options(2))(variables["params"])
+    got = jax.jit(partial(everything, ours), compiler_options=Hardware.present().compiler_options(2))(
+        variables["params"]
+    )
     want = jax.jit(partial(everything, plain))(variables["params"])
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
         np.testing.assert_allclose(a, b, atol=2e-3 * max(np.abs(b).max(), 1))

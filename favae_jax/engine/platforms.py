@@ -1,0 +1,95 @@
+"""All that the engine knows of platforms: which devices a program is for, and what suits them."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from favae_jax.kernels.dispatch import Target, current_target
+from favae_jax.machine import cores
+
+# On a CPU, the activations of images with this many values stay in the cache; but very few images waste a call.
+CACHED_VALUES, MIN_CACHED = 2**15, 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """The devices of every host that programs are compiled for."""
+
+    devices: tuple[Any, ...]
+
+    @classmethod
+    def present(cls) -> "Hardware":
+        """JAX's devices; within `jax.default_device`, those of that device's platform."""
+        chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+        return cls(tuple(jax.devices(getattr(chosen, "platform", chosen))))
+
+    @property
+    def platform(self) -> str:
+        """One of "cpu", "gpu" and "tpu"."""
+        return self.devices[0].platform
+
+    @property
+    def local(self) -> list[Any]:
+        """This host's devices."""
+        return [device for device in self.devices if device.process_index == jax.process_index()]
+
+    @property
+    def target(self) -> Target:
+        """What to trace for: these devices, unless the caller is within a `for_target` block."""
+        return current_target() or Target(self.platform)
+
+    @property
+    def memory(self) -> int:
+        """Bytes that one device may use."""
+        stats = self.local[0].memory_stats() or {}
+        return stats.get("bytes_limit") or psutil.virtual_memory().total // len(self.local)
+
+    @property
+    def sharing(self) -> int:
+        """How many devices read one copy of the data."""
+        return len(self.local) if self.platform == "cpu" else 1
+
+    @property
+    def mapping(self) -> str:
+        """A CPU core is fastest on one member at a time; an accelerator needs many at once to be full."""
+        return "loop" if self.platform == "cpu" else "vmap"
+
+    @property
+    def workers(self) -> int:
+        """How many batches of inference this host can compute at once."""
+        return cores() if self.platform == "cpu" else len(self.local)
+
+    @property
+    def inference_devices(self) -> list[Any]:
+        """The devices that take those batches. Threads can share one CPU device, and with it one compilation."""
+        return self.local[:1] if self.platform == "cpu" else self.local
+
+    def shareable(self, arrays: Any) -> Any:
+        """NumPy arrays that CPU devices will share: each would copy one that lacks JAX's alignment."""
+        return jax.tree.map(np.asarray, jax.device_put(arrays)) if self.platform == "cpu" else arrays
+
+    def compiler_options(self, busy: int = 1) -> dict[str, Any]:
+        """XLA options for a program that `busy` of this host's devices or threads run at once.
+
+        Keeping optimisation barriers until after fusion is what makes the CPU's kernels vectorise. And once the
+        cores have work of their own, splitting loops across threads only adds hand-offs.
+        """
+        if self.platform != "cpu":
+            return {}
+        full = 2 * busy > cores()
+        return {"xla_disable_hlo_passes": "cse_barrier_expander" + ",cpu-parallel-task-assigner" * full}
+
+    def run_once_options(self) -> dict[str, Any]:
+        """XLA options for a program that takes longer to compile than to run."""
+        return {"xla_backend_optimization_level": 0} if self.platform == "cpu" else {}
+
+
+def images_in_cache(shape: tuple[int, ...], limit: int) -> int:
+    """How many images of that shape, up to `limit`, the target encodes or decodes best at once."""
+    if Hardware.present().target.platform != "cpu":
+        return limit
+    return min(limit, max(CACHED_VALUES // math.prod(shape), MIN_CACHED))
