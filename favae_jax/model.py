@@ -52,6 +52,7 @@ class Traversal:
         kl: Each latent's mean KL in nats; None without Gaussian posteriors.
         active: Whether each latent varies over the data. Without posteriors, every latent counts as active.
         length: The real steps of the example, if it is a padded sequence.
+        omitted: How many of the model's latents are not among these.
     """
 
     frames: Shaped[np.ndarray, "D V *shape"]
@@ -60,6 +61,7 @@ class Traversal:
     kl: Float[np.ndarray, " D"] | None
     active: np.ndarray
     length: int | None = None
+    omitted: int = 0
 
     @property
     def real_frames(self) -> Shaped[np.ndarray, "D V *shape"]:
@@ -134,7 +136,7 @@ class Model:
         """`x` at the model's size. Images are cropped at the centre and resampled.
 
         A longer sequence is resampled linearly, never cut. A shorter one is padded if the model was trained on
-        unequal lengths, and otherwise resampled too.
+        unequal lengths, and otherwise resampled too. Values far outside the training range are warned of.
         """
         spec = self.data.spec
         if spec.kind == "images" and not isinstance(x, Dataset) and np.shape(x)[1:] == spec.shape[:2]:
@@ -155,6 +157,8 @@ class Model:
             raise UsageError(
                 f"the model takes (sequences, {length}, {channels}), but the data has shape {data.x.shape}"
             )
+        if outliers := self.data.scaling.describe_outliers(data):
+            warnings.warn(outliers, stacklevel=4)
         lengths = np.full(len(data), data.x.shape[1]) if data.lengths is None else data.lengths
         if resampled := np.count_nonzero(lengths > length if spec.padded else lengths != length):
             warnings.warn(
@@ -306,10 +310,13 @@ class Model:
             )
         return places[name], float(value)
 
-    def traversal(self, steps: int = 9, example: int | Dataset | None = None) -> Traversal:
+    def traversal(
+        self, steps: int = 9, example: int | Dataset | None = None, max_latents: int | None = None
+    ) -> Traversal:
         """Traverse every latent from an example: a row number of `sample`, or the first row of a dataset.
 
-        By default it is the row of `sample` nearest to the mean code.
+        By default it is the row of `sample` nearest to the mean code. With `max_latents`, only so many are
+        decoded: the active ones with the highest KL.
         """
         if not self.traversable:
             raise UsageError(f"this {type(self.method).__name__} has no decoder of learnt codes to traverse")
@@ -329,9 +336,13 @@ class Model:
                 codes, jax.tree.map(lambda part: part[np.zeros(len(codes), int)], base.context)
             )
 
-        frames = np.asarray(traverse(decode, base.mean[0], values))
+        kl, active, kept = None, np.full(self.latents, True), np.arange(self.latents)[:max_latents]
+        if encoding.log_variance is not None:
+            kl = np.asarray(jax.jit(Encoding.kl)(encoding)).mean(0)
+            active = mean.var(0) > self.method.active_variance
+            kept = np.sort(np.lexsort((-kl, ~active))[:max_latents])
+            kl = kl[kept]
+        frames = np.asarray(traverse(decode, base.mean[0], values, latents=kept.tolist()))
         length = None if example.lengths is None else int(example.lengths[0])
-        if encoding.log_variance is None:
-            return Traversal(frames, values, self.labels, None, np.full(self.latents, True), length)
-        kl = np.asarray(jax.jit(Encoding.kl)(encoding)).mean(0)
-        return Traversal(frames, values, self.labels, kl, mean.var(0) > self.method.active_variance, length)
+        labels = np.array(self.labels)[kept].tolist()
+        return Traversal(frames, values, labels, kl, active[kept], length, self.latents - len(kept))

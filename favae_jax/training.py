@@ -94,9 +94,9 @@ def train(
 def _write_figure(run: Run) -> None:
     began, path = time.perf_counter(), run.folder.path / "traversal.png"
     if run.selected and (model := run.member()).traversable:
-        from favae_jax.report.traversals import save_traversal
+        from favae_jax.report.traversals import MOST_LATENTS, save_traversal
 
-        save_traversal(model.traversal(), path)
+        save_traversal(model.traversal(max_latents=MOST_LATENTS), path)
     else:
         path.unlink(missing_ok=True)  # it would show a member that is no longer selected
     run.seconds["figure"] = time.perf_counter() - began

@@ -186,3 +186,17 @@ def test_new_sounds_are_read_with_the_runs_bands(tmp_path):
     assert run.read(tmp_path / "fast.wav").x[0, 3].argmax() == run.read().x[1, 3].argmax()
     with pytest.raises(fv.UsageError, match="4000 Hz, too low"):
         run.read(tmp_path / "slow.wav")
+
+
+@pytest.mark.filterwarnings("error:.*far outside")
+def test_data_in_other_units_is_warned_of(model):
+    model.encode(waves().x)
+    with pytest.warns(UserWarning, match="far outside the training range"):
+        model.encode(waves().x / 1000)
+
+
+def test_a_traversal_can_be_limited_to_the_strongest_latents(model):
+    whole, part = model.traversal(), model.traversal(max_latents=2)
+    kept = sorted(whole.order[:2])
+    assert (part.labels, part.omitted) == ([whole.labels[j] for j in kept], 2)
+    np.testing.assert_allclose(part.frames, whole.frames[kept], rtol=1e-5)

@@ -9,6 +9,8 @@ from jaxtyping import Float
 from favae_jax.data.dataset import Dataset
 
 HALF_RANGE = 127.5
+#: A run that did not record its data's range is taken to have seen this many standard deviations to each side.
+ASSUMED_DEVIATIONS = 5
 
 
 def widened(x: Any) -> Float[Any, "..."]:
@@ -16,23 +18,32 @@ def widened(x: Any) -> Float[Any, "..."]:
     return x.astype(np.float32) / HALF_RANGE - 1 if x.dtype == np.uint8 else x
 
 
+def real_steps(data: Dataset) -> Float[np.ndarray, "S C"]:
+    """Every step that is not padding."""
+    return data.x.reshape(-1, data.x.shape[-1]) if data.mask is None else data.x[data.mask]
+
+
 @dataclasses.dataclass(frozen=True)
 class Scaling:
-    """x = offset + scale * standardised, per channel. A constant channel has scale 0 and decodes exactly."""
+    """x = offset + scale * standardised, per channel. A constant channel has scale 0 and decodes exactly.
+
+    `ranges` holds the lowest and highest training value of each channel of a sequence.
+    """
 
     offset: tuple[float, ...]
     scale: tuple[float, ...]
+    ranges: tuple[tuple[float, float], ...] = dataclasses.field(default=(), compare=False)
 
     @classmethod
     def fit(cls, data: Dataset) -> Self:
         """The mean and standard deviation of each channel over all real steps."""
-        values = data.x.reshape(-1, data.x.shape[-1]) if data.mask is None else data.x[data.mask]
-        offset, scale = [], []
-        for channel in values.T:
-            constant = channel.min() == channel.max()
+        offset, scale, ranges = [], [], []
+        for channel in real_steps(data).T:
+            ranges.append((float(channel.min()), float(channel.max())))
+            constant = ranges[-1][0] == ranges[-1][1]
             offset.append(float(channel[0] if constant else channel.mean(dtype=np.float64)))
             scale.append(0.0 if constant else float(channel.std(dtype=np.float64)))
-        return cls(tuple(offset), tuple(scale))
+        return cls(tuple(offset), tuple(scale), tuple(ranges))
 
     @classmethod
     def identity(cls, channels: int) -> Self:
@@ -51,6 +62,27 @@ class Scaling:
             0 < 1e3 * scale < abs(offset) for offset, scale in zip(self.offset, self.scale, strict=True)
         )
         return np.float64 if wide else np.float32
+
+    def describe_outliers(self, data: Dataset) -> str | None:
+        """A message if sequences have values that are outside the training range by more than its width."""
+        reach = ASSUMED_DEVIATIONS * np.array(self.scale)
+        low, high = np.array(self.ranges).T if self.ranges else (self.offset - reach, self.offset + reach)
+        width = np.where(high > low, high - low, np.inf)  # the model ignores a constant channel
+        floor, ceiling = low - width, high + width
+        # Reducing over the rows first is many times faster than over both axes at once.
+        if (data.x.min(0) >= floor).all() and (data.x.max(0) <= ceiling).all():
+            return None
+        values = real_steps(data)
+        is_far = (values < floor) | (values > ceiling)
+        if not is_far.any():
+            return None
+        step, channel = np.unravel_index(is_far.argmax(), is_far.shape)
+        name = repr(data.channel_names[channel]) if data.channel_names else channel
+        return (
+            f"{np.count_nonzero(is_far):,} value(s) are far outside the training range, such as "
+            f"{values[step, channel]:.6g} in channel {name}, where training saw about {low[channel]:.4g} to "
+            f"{high[channel]:.4g}; check the units, the order of the channels, and data.missing"
+        )
 
     def apply(self, x: Float[Any, "... C"]) -> Float[Any, "... C"]:
         """Standardised float32 values. The offset is removed first, so float64 input keeps its detail."""

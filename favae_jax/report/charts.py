@@ -1,7 +1,8 @@
 """Figures of a run's numbers: information, sweeps and learning curves."""
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from favae_jax.errors import UsageError
 from favae_jax.metrics.factors import named_factors
 from favae_jax.report.figures import ACCENT, INK, literal, panels, wrapped_panels
 
-if TYPE_CHECKING:
-    pass
+#: A heatmap names at most this many latents and factors, and writes its values only if it names all of them.
+MAX_TICKS = 50
 
 
 def information_table(
@@ -36,6 +37,11 @@ def information_table(
     )
 
 
+def _ticks(names: pd.Index) -> tuple[range, list[str]]:
+    places = range(0, len(names), math.ceil(len(names) / MAX_TICKS))
+    return places, [literal(names[place]) for place in places]
+
+
 def draw_information(table: pd.DataFrame) -> Figure:
     """A heatmap of an `information_table`."""
     matrix, latents, factors = table.to_numpy(), table.index, table.columns
@@ -44,9 +50,9 @@ def draw_information(table: pd.DataFrame) -> Figure:
     )
     ax = figure.subplots()
     image = ax.imshow(matrix.T, vmin=0, vmax=1, cmap="Blues", aspect="auto")
-    ax.set_xticks(range(len(latents)), map(literal, latents), rotation=45, ha="right", fontsize=8)
-    ax.set_yticks(range(len(factors)), map(literal, factors), fontsize=9)
-    if len(latents) <= 50:
+    ax.set_xticks(*_ticks(latents), rotation=45, ha="right", fontsize=8)
+    ax.set_yticks(*_ticks(factors), fontsize=9)
+    if max(matrix.shape) <= MAX_TICKS:
         for (j, k), value in np.ndenumerate(matrix):
             ax.text(
                 j,

@@ -4,7 +4,7 @@ import io
 import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from etils import epath
@@ -14,9 +14,6 @@ from PIL import Image
 
 from favae_jax.errors import UsageError
 from favae_jax.files import write
-
-if TYPE_CHECKING:
-    pass
 
 FORMATS = (".png", ".pdf", ".svg")
 INK, ACCENT = "#333333", "#d55e00"

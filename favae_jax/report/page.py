@@ -69,7 +69,7 @@ def write_report(
     if model is not None and model.traversable:
         drawn |= {
             "reconstructions": _reconstructions(model),
-            "traversal": traversals.draw_traversal(model.traversal()),
+            "traversal": traversals.draw_traversal(model.traversal(max_latents=traversals.MOST_LATENTS)),
         }
         if model.method.context_group:
             drawn["swaps"] = _swaps(model)
@@ -77,7 +77,7 @@ def write_report(
             drawn |= _samples(model)
         if model.partitions and pictures.suits(model.data.spec.shape):
             drawn |= _partitions(model)
-        sliders = _sliders(model.traversal(SLIDER_STEPS))
+        sliders = _sliders(model.traversal(SLIDER_STEPS, max_latents=traversals.MOST_LATENTS))
 
     images = {}
     for name, figure in drawn.items():

@@ -1,6 +1,7 @@
 """Figures of examples that are best seen as pictures: images, clips, and sequences of many channels."""
 
 import io
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,10 @@ from PIL import Image
 FEWEST_CHANNELS = 32
 LARGEST_SIDE = 128
 CELL_INCHES = 0.8
+#: A cell of a figure has about this many rows of pixels, so more channels are averaged in bands.
+MAX_BANDS = 96
+#: Images are thinned to this side, and further if all cells together would have more pixels than this.
+MAX_SIDE, MAX_PIXELS = 512, 2**22
 Pictures = UInt8[np.ndarray, "rows columns time H W 3"]
 
 
@@ -22,12 +27,19 @@ def suits(shape: tuple[int, ...]) -> bool:
 
 
 def as_pictures(examples: Shaped[np.ndarray, "rows columns *shape"]) -> Pictures:
-    """RGB pictures, each with a time axis that only a clip makes use of."""
+    """RGB pictures, each with a time axis that only a clip makes use of. Their size is bounded."""
     if examples.ndim == 4:
-        steps = np.linspace(0, examples.shape[2] - 1, round(1.5 * examples.shape[3])).round().astype(int)
-        levels = (examples[:, :, steps] - examples.min()) / (np.ptp(examples) or 1)
+        length, channels = examples.shape[2:]
+        bands = min(channels, MAX_BANDS)
+        edges = np.arange(bands + 1) * channels // bands
+        steps = np.linspace(0, length - 1, round(1.5 * bands)).round().astype(int)
+        means = np.add.reduceat(examples, edges[:-1], 3)[:, :, steps] / np.diff(edges).astype(np.float32)
+        levels = (means - means.min()) / (np.ptp(means) or 1)
         examples = colormaps["magma"](levels.swapaxes(2, 3)[:, :, ::-1], bytes=True)[..., :3]
     clips = examples if examples.ndim == 6 else examples[:, :, None]
+    rows, columns, _, height, width, _ = clips.shape
+    excess = max(height / MAX_SIDE, width / MAX_SIDE, math.sqrt(rows * columns * height * width / MAX_PIXELS))
+    clips = clips[:, :, :, :: math.ceil(excess), :: math.ceil(excess)]
     return np.broadcast_to(clips, (*clips.shape[:-1], 3))
 
 
@@ -56,6 +68,7 @@ def draw_grid(
     """The cells with a name for each row and column."""
     height, width = cells.shape[2] + _gap(cells), cells.shape[3] + _gap(cells)
     inches = max(CELL_INCHES, min(height, 2 * LARGEST_SIDE) / 120)
+    inches = min(inches, MAX_SIDE / 120 * height / width)
     wide, tall = inches * len(columns) * width / height, inches * len(rows)
     left = 0.15 + 0.07 * max(map(len, rows))
     top = 0.15 + 0.15 * max(name.count("\n") + 1 for name in columns) + 0.2 * bool(title)

@@ -1,6 +1,7 @@
 """Figures of what a model decodes: traversals and reconstructions."""
 
 import io
+import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 MOST_CHANNELS = 6
 MOST_LATENTS = 32
+#: A panel is some 250 pixels wide, so more points than this in a line add only memory.
+MAX_POINTS = 1000
 
 
 def _sequence_panels(titles: Sequence[str], channels: int) -> tuple[Figure, list[Sequence[Axes]]]:
@@ -49,8 +52,18 @@ def _sequence_panels(titles: Sequence[str], channels: int) -> tuple[Figure, list
 
 def _plot_sequence(axes: Sequence[Axes], sequence: Float[np.ndarray, "T C"], **style: object) -> list:
     if sequence.shape[1] == 2:
-        return axes[0].plot(*sequence.T, marker="o", markevery=[0], markersize=3, **style)  # type: ignore[arg-type]
-    return [ax.plot(channel, **style)[0] for ax, channel in zip(axes, sequence.T, strict=False)]  # type: ignore[arg-type]
+        path = sequence[:: math.ceil(len(sequence) / (10 * MAX_POINTS))]
+        return axes[0].plot(*path.T, marker="o", markevery=[0], markersize=3, **style)  # type: ignore[arg-type]
+    return [ax.plot(*_outline(channel), **style)[0] for ax, channel in zip(axes, sequence.T, strict=False)]  # type: ignore[arg-type]
+
+
+def _outline(channel: Float[np.ndarray, " T"]) -> tuple[np.ndarray, np.ndarray]:
+    """The steps and values to draw. A long channel keeps the extremes of each stretch, so that no peak is lost."""
+    if len(channel) <= MAX_POINTS:
+        return np.arange(len(channel)), channel
+    starts = np.arange(0, len(channel), math.ceil(2 * len(channel) / MAX_POINTS))
+    extremes = np.stack([np.minimum.reduceat(channel, starts), np.maximum.reduceat(channel, starts)], 1)
+    return starts.repeat(2), extremes.ravel()
 
 
 def shown_latents(traversal: "Traversal") -> list[int]:
@@ -81,8 +94,9 @@ def _draw_traversal(traversal: "Traversal") -> tuple[Figure, list[list]]:
     figure.colorbar(
         colours, ax=figure.axes, label="latent value", shrink=min(1, 2.4 / figure.get_figheight()), aspect=25
     )
-    if hidden := len(traversal.labels) - len(latents):
-        kind = "inactive" if traversal.active.sum() == len(latents) else "weaker"
+    if hidden := len(traversal.labels) + traversal.omitted - len(latents):
+        may_be_active = traversal.omitted and traversal.active.all()
+        kind = "inactive" if traversal.active.sum() == len(latents) and not may_be_active else "weaker"
         figure.suptitle(f"Latents by KL in nats; {hidden} {kind} not shown", fontsize=9)
     return figure, lines
 
