@@ -32,6 +32,7 @@ class DataConfig(ReadOptions):
     holdout: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
     holdout_by: str | None = None
     standardise: bool | Literal["auto"] = "auto"
+    allow_spikes: bool = False
 
 
 class TrainConfig(Section):

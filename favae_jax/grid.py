@@ -157,8 +157,11 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
     digest = fingerprint([config.source, config.length]) if generated else data.digest()
     if config.holdout_by is not None:
         digest = fingerprint([digest, config.holdout_by])
+    rows = split(data, holdout, standardise, config.holdout_by, config.allow_spikes)
+    if rows.dropped:  # a run that trained on those windows has seen its held-out steps, and is another run
+        digest = fingerprint([digest, rows.dropped])
     settings = dict(zip(DATA_KEYS, (digest, holdout, standardise), strict=True))
-    rows = grid.splits[data_name(settings)] = split(data, holdout, standardise, config.holdout_by)
+    grid.splits[data_name(settings)] = rows
     bounded, (labels, names) = data.pixels or (generated and not standardise), labels_of(rows.train)
     sizes = tuple((labels.max(0) + 1).tolist())
     grid.specs[data_name(settings)] = Spec(

@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import math
+import warnings
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.lazy import LazyPixels
 from favae_jax.data.scaling import HALF_RANGE, Scaling
+from favae_jax.data.spikes import describe_spikes
 from favae_jax.errors import UsageError, unknown
 
 FEWEST_SCORED, MOST_SCORED = 2_000, 10_000
@@ -29,6 +31,8 @@ class Split:
         held_out: How many rows of `sample` are held out.
         scaling: Fitted to the training rows alone.
         variance: The channels' variances after scaling, summed over an average example.
+        dropped: How many windows are on neither side, because they share steps with held-out ones.
+        refusal: Why no new run may start on this data, if there is a reason.
     """
 
     train: Dataset
@@ -36,6 +40,8 @@ class Split:
     held_out: int
     scaling: Scaling
     variance: float
+    dropped: int = 0
+    refusal: str | None = None
 
     @functools.cached_property
     def baseline(self) -> float:
@@ -87,7 +93,7 @@ def shuffled(count: int) -> Int[np.ndarray, " count"]:
 
 
 def _order(data: Dataset, holdout: float, by: str | None) -> tuple[Int[np.ndarray, " N"], int]:
-    """The rows with the held-out ones first, and how many those are. A group is never divided."""
+    """The rows with the held-out ones first, and how many those are. Only `by` can divide a group."""
     order, groups = shuffled(len(data)), data.groups
     if by is not None:
         if data.factors is None or by not in data.factor_names:
@@ -99,14 +105,36 @@ def _order(data: Dataset, holdout: float, by: str | None) -> tuple[Int[np.ndarra
     if len(names) < 2:
         raise UsageError("the data has one group, so none can be held out; set data.holdout=0")
     held = np.isin(group, shuffled(len(names))[: min(max(round(holdout * len(names)), 1), len(names) - 1)])
+    is_cut_by_user = data.groups is not None and data.spans is None and not data.pixels
+    if is_cut_by_user and np.isin(data.groups[held], data.groups[~held]).any():  # type: ignore[index]
+        warnings.warn(
+            f"data.holdout_by={by} divides the data's groups, so rows that overlap can be on both sides; "
+            "to prevent that, give whole recordings and cut them with data.window",
+            stacklevel=2,
+        )
     return order[np.argsort(~held[order], kind="stable")], int(held.sum())
 
 
-def split(data: Dataset, holdout: float, standardise: bool, by: str | None = None) -> Split:
+def _overlaps(spans: Int[np.ndarray, "N 2"], held: Int[np.ndarray, "M 2"]) -> Bool[np.ndarray, " N"]:
+    """Whether each span shares a step with a held one: more of those begin before it ends than end before it begins."""
+    begun = np.searchsorted(np.sort(held[:, 0]), spans[:, 1])
+    return begun > np.searchsorted(np.sort(held[:, 1]), spans[:, 0], "right")
+
+
+def split(
+    data: Dataset, holdout: float, standardise: bool, by: str | None = None, allow_spikes: bool = False
+) -> Split:
     """Hold out a fraction of the rows, or of the classes of factor `by`: the same ones for every member and seed."""
     order, held_out = _order(data, holdout, by)
-    if len(data) - held_out < 2:
-        raise UsageError(f"training needs at least 2 examples, but has {len(data) - held_out}")
+    if data.spans is not None:
+        leaks = _overlaps(data.spans[order[held_out:]], data.spans[order[:held_out]])
+        order = np.delete(order, held_out + np.flatnonzero(leaks))
+    dropped = len(data) - len(order)
+    if len(order) - held_out < 2:
+        cause = f", as {dropped} windows overlap held-out ones; lower data.window or data.holdout"
+        raise UsageError(
+            f"training needs at least 2 examples, but has {len(order) - held_out}{cause if dropped else ''}"
+        )
     if data.pixels and not isinstance(data.x, LazyPixels):  # shuffling would copy them all
         data = data.replaced(x=LazyPixels(data.x.__getitem__, data.x.shape, ""))
     train, channels = data.rows(order[held_out:]), data.x.shape[-1]
@@ -124,6 +152,6 @@ def split(data: Dataset, holdout: float, standardise: bool, by: str | None = Non
         scaling, variance = fitted, np.count_nonzero(fitted.scale)
     else:
         scaling, variance = Scaling.identity(channels), np.square(fitted.scale).sum()
-    return Split(
-        train, loaded(data.rows(order[:scored])), min(held_out, scored), scaling, float(steps * variance)
-    )
+        scaling = dataclasses.replace(scaling, ranges=fitted.ranges)
+    sample, refusal = loaded(data.rows(order[:scored])), None if allow_spikes else describe_spikes(data)
+    return Split(train, sample, min(held_out, scored), scaling, float(steps * variance), dropped, refusal)

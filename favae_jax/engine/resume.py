@@ -47,6 +47,8 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
     manifest.config, manifest.versions = config, {name: version(name) for name in LIBRARIES}
     for name, split in grid.splits.items():
         if name not in manifest.data:
+            if split.refusal:
+                raise UsageError(split.refusal)
             manifest.data[name] = DataRecord(
                 spec=grid.specs[name],
                 scaling=split.scaling,
