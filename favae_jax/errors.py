@@ -12,8 +12,17 @@ class NoLikelihoodError(UsageError):
     """A likelihood was asked of a model that has none."""
 
 
+class DamagedRunError(UsageError):
+    """A part of a run folder is missing, or is not as it was saved."""
+
+
 class RunError(RuntimeError):
     """Training could not go on, through no fault of its input. The command line exits with 1."""
+
+
+def damaged(path: object, cause: object, remedy: str = "restore it from a copy") -> DamagedRunError:
+    """The error for any part of a run folder that cannot be trusted."""
+    return DamagedRunError(f"{path} is damaged or missing ({cause}); {remedy}")
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:

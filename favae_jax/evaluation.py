@@ -20,9 +20,11 @@ from favae_jax.engine.inference import tuned
 from favae_jax.engine.labels import estimator, l2_score
 from favae_jax.engine.scoring import as_sample, in_column_order, measure
 from favae_jax.errors import NoLikelihoodError, UsageError, unknown
-from favae_jax.files import Location, write, write_table
+from favae_jax.files import Location
+from favae_jax.manifest import Manifest
 from favae_jax.metrics.factors import named_factors
 from favae_jax.model import Model
+from favae_jax.results import Scores, results_table
 from favae_jax.runs import Run
 from favae_jax.selection import udr_across_seeds
 
@@ -42,11 +44,13 @@ class Evaluation:
         members = json.loads(self.table.to_json(orient="records", double_precision=15))
         return json.dumps({"members": members, "estimators": self.estimators})
 
-    def save(self, folder: epath.Path, name: str) -> epath.Path:
-        """Write NAME.csv and NAME.json, and return the first."""
-        write(folder / f"{name}.json", self.to_json())
-        write_table(folder / f"{name}.csv", self.table)
-        return folder / f"{name}.csv"
+    def save(self, run: Run, data: Dataset | None = None, label: str = "") -> epath.Path:
+        """Add these scores to those in the run folder, and return the path of their table.
+
+        Scores on other `data` are kept apart, in files named by `label`.
+        """
+        scores = Scores(**json.loads(self.to_json()), data=None if data is None else data.digest())
+        return run.folder.add_scores(scores, label)
 
 
 def evaluate(
@@ -69,12 +73,9 @@ def evaluate(
         oracle: A member of an `oracle` run, for `mig_gen` and `l2_gen`.
         inception: The file of Inception's weights, for `fid` against `data` or else the run's whole data.
     """
-    asked, members = metrics.resolve_names(names), run.manifest.members
-    waves = collections.defaultdict(list)
-    for number, member in enumerate(members):
-        if member.results:
-            waves[member.checkpoint].append(number)
-    if not waves:
+    asked, scored = metrics.resolve_names(names), run.manifest.model_copy(deep=True)
+    firsts = {member.checkpoint: n for n, member in enumerate(scored.members) if member.results}
+    if not firsts:
         raise UsageError("the run has no member with saved weights that has not diverged")
 
     rows: dict[int, dict[str, Any]] = collections.defaultdict(dict)
@@ -85,8 +86,8 @@ def evaluate(
         for number, value in zip(numbers, np.broadcast_to(values, len(numbers)).tolist(), strict=True):
             rows[number][name] = value
 
-    judges = _judges(run, [numbers[0] for numbers in waves.values()], data, oracle, inception)
-    for numbers in waves.values():
+    judges = _judges(run, list(firsts.values()), data, oracle, inception)
+    for numbers in _waves(run, scored):
         first = run.member(numbers[0])
         fitted, held_out = (first.sample, first.data.held_out) if data is None else (_scored(first, data), 0)
         sample = jax.device_put(as_sample(fitted, first.data.scaling, held_out))
@@ -116,13 +117,30 @@ def evaluate(
             add(numbers, "l2", *l2)
         for found in image_scores.factor_score(mean, fitted) if fitted.pixels else ():
             add(numbers, *found)
-    for number, value, how in udr_across_seeds(run.manifest, codes.__getitem__) if "udr" in asked else ():
+    for number, value, how in udr_across_seeds(scored, codes.__getitem__) if "udr" in asked else ():
         add([number], "udr", value, how)
     if "udr" in asked and not any("udr" in row for row in rows.values()):
         estimators.append({"name": "udr", "note": "needs two or more seeds of a setting"})
 
-    table = run.results.loc[:, :"step"].join(pd.DataFrame.from_dict(rows, orient="index"))
+    table = results_table(scored).loc[:, :"step"].join(pd.DataFrame.from_dict(rows, orient="index"))
     return Evaluation(table, list({repr(record): record for record in estimators}.values()))
+
+
+def _waves(run: Run, scored: Manifest) -> Iterator[list[int]]:
+    """The members with usable weights, a loaded checkpoint at a time.
+
+    A run that is training may move on meanwhile, so `scored` is given each member's record as of its weights.
+    """
+    waiting = [number for number, member in enumerate(scored.members) if member.results]
+    while waiting:
+        run.wave(waiting[0])
+        members = run.manifest.members
+        together = [n for n in waiting if members[n].checkpoint == members[waiting[0]].checkpoint]
+        waiting = sorted(set(waiting) - set(together))
+        for number in together:
+            scored.members[number] = members[number]
+        if usable := [number for number in together if members[number].results]:
+            yield usable
 
 
 def _scored(model: Model, data: Any) -> Dataset:

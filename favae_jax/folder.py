@@ -1,14 +1,18 @@
 """The files of a run folder, local or in a bucket. docs/runs.md describes the format.
 
-A save writes new files first and then replaces `run.json`, so a process killed at any moment leaves the
-previous save whole.
+A save puts new files on disk first and then replaces `run.json`, so a process that is killed at any moment, or a
+machine that loses power, leaves the previous save whole. Only what the record names is ever deleted.
 """
 
 import contextlib
 import io
 import json
 import os
+import re
 import uuid
+import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator
 
 import filelock
@@ -17,38 +21,30 @@ import pandas as pd
 from etils import epath
 
 from favae_jax.data.dataset import Dataset
-from favae_jax.data.sources import read
-from favae_jax.errors import RunError, UsageError
-from favae_jax.files import partial_name, write, write_table
+from favae_jax.errors import RunError, UsageError, damaged
+from favae_jax.files import is_local, locate, partial_name, sync, write, write_table
 from favae_jax.manifest import FORMAT, Manifest
+from favae_jax.results import Scores, results_table
 
-MANIFEST, LOCK, WRITER = "run.json", ".favae-lock", ".favae-writer"
+MANIFEST, LOCK, WRITER, RESULTS_LOCK = "run.json", ".favae-lock", ".favae-writer", ".favae-results-lock"
 # What a command that was killed before its first commit can leave behind.
 LEFTOVERS = {LOCK, WRITER, partial_name(WRITER), partial_name(MANIFEST)}
-
-
-def results_table(manifest: Manifest) -> pd.DataFrame:
-    """One row a member: its number, seed, swept values, status, step and results."""
-    rows = [
-        {
-            "member": number,
-            "seed": member.settings["seed"],
-            **member.swept,
-            "status": member.status,
-            "step": member.step,
-        }
-        for number, member in enumerate(manifest.members)
-    ]
-    return pd.DataFrame(rows).join(pd.DataFrame([member.results for member in manifest.members]))
+# Orbax rewrites "gs:/" anywhere in a path. TensorStore reserves ".__lock", splits at a backslash, and needs UTF-8.
+UNSTORABLE = re.compile(r"(gs:|\.__lock)(?=/|$)|[\\\ud800-\udfff]")
 
 
 class Folder:
     """A run folder."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        # Orbax takes only absolute paths.
-        self.local = "://" not in os.fspath(path)
-        self.path = epath.Path(os.path.abspath(os.path.expanduser(path)) if self.local else path)
+        self.path, self.local = locate(path), is_local(path)
+        if not self.local and not str(self.path).startswith("gs://"):
+            raise UsageError(f"a run folder must be local or in a gs:// bucket, unlike {self.path}")
+        if self.local and (found := UNSTORABLE.search(self.path.as_posix())):
+            raise UsageError(
+                f"a run folder's path cannot hold {found[0]!a}, as {str(self.path)!a} does; "
+                "rename it, or reach it through a link"
+            )
         self._token = uuid.uuid4().hex
 
     def checkpoint(self, number: int) -> epath.Path:
@@ -65,13 +61,50 @@ class Folder:
 
     def sample(self, name: str) -> Dataset:
         """Read those rows."""
-        return read(self.sample_path(name))
+        remedy = "to write it again, remove it and repeat the training command"
+        return Dataset(**_read_arrays(self.sample_path(name), remedy))
 
     def codes(self, number: int) -> dict[str, np.ndarray]:
         """`mean` (rows, N, D) and, for Gaussian posteriors, `kl` (rows, D) of a checkpoint's members."""
-        return dict(
-            np.load(io.BytesIO((self.checkpoint(number) / "codes.npz").read_bytes()), allow_pickle=False)
-        )
+        return _read_arrays(self.checkpoint(number) / "codes.npz")
+
+    def read_curves(self, number: int, checksum: int | None) -> pd.DataFrame:
+        """The table in `curves(number)`."""
+        with _verifying(self.curves(number)):
+            content = self.curves(number).read_bytes()
+            if checksum not in (None, zlib.crc32(content)):
+                raise ValueError("its checksum has changed")
+            return pd.read_csv(io.BytesIO(content))
+
+    def scores(self, name: str = "evaluation") -> Scores:
+        """What `evaluate` has saved. A damaged file stops nothing, since it can be computed again."""
+        path = self.path / f"{name}.json"
+        try:
+            return Scores.model_validate_json(path.read_bytes()) if path.exists() else Scores()
+        except ValueError:
+            warnings.warn(f"{path} is damaged, so its scores are left out; evaluate again", stacklevel=2)
+            return Scores()
+
+    def add_scores(self, scores: Scores, label: str = "") -> epath.Path:
+        """Save scores beside the earlier ones on the same data, and return the path of their table.
+
+        `label` names the files of data other than the run's own.
+        """
+        with self._updating_results():
+            name = "evaluation" if scores.data is None else f"evaluation-{label}"
+            if (earlier := self.scores(name)).members and earlier.data != scores.data:
+                name = f"{name}-{scores.data!s:.8}"
+                earlier = self.scores(name)
+            scores = earlier.updated(scores)
+            write(self.path / f"{name}.json", scores.model_dump_json(exclude_none=True), durable=True)
+            write_table(self.path / f"{name}.csv", pd.DataFrame(scores.members))
+            if scores.data is None and (manifest := self.manifest()):
+                write_table(self.path / "results.csv", results_table(manifest, scores))
+        return self.path / f"{name}.csv"
+
+    def _updating_results(self) -> contextlib.AbstractContextManager:
+        """A brief lock, so that training and any number of evaluations each build on the others' results."""
+        return filelock.FileLock(self.path / RESULTS_LOCK) if self.local else contextlib.nullcontext()
 
     def manifest(self) -> Manifest | None:
         """The run's record, or None if the folder is new or empty. Refuses a folder that holds anything else."""
@@ -80,9 +113,12 @@ class Folder:
         if not self.path.is_dir():
             raise UsageError(f"{self.path} is a file, not a run folder")
         if not (self.path / MANIFEST).exists():
-            if others := sorted({child.name for child in self.path.iterdir()} - LEFTOVERS):
+            if not (others := sorted({child.name for child in self.path.iterdir()} - LEFTOVERS)):
+                return None
+            if MANIFEST not in others:  # or else a run has only just begun here
+                if "checkpoints" in others and (self.path / WRITER).exists():
+                    raise damaged(self.path / MANIFEST, "no such file")
                 raise UsageError(f"{self.path} is not a run folder and is not empty (it holds {others[0]})")
-            return None
         try:
             record = json.loads((self.path / MANIFEST).read_bytes())
             if record["format"] == FORMAT and "favae_jax" in record["versions"]:
@@ -115,12 +151,47 @@ class Folder:
         if (self.path / WRITER).read_text() != self._token:
             raise RunError(f"another process has taken over {self.path}")
 
+    def sync_checkpoint(self, number: int) -> None:
+        """Wait until every file of a checkpoint is on disk."""
+        if self.local:
+            for parent, _, names in os.walk(self.checkpoint(number)):
+                for name in (*names, os.curdir):
+                    sync(os.path.join(parent, name))
+            sync(self.checkpoint(number).parent)
+            sync(self.path)
+
     def commit(self, manifest: Manifest) -> None:
-        """Make `manifest` the run's state, then delete the checkpoints that it does not name."""
+        """Make `manifest` the run's state, then delete its earlier checkpoints that no member needs."""
         self.check_writer()
-        write(self.path / MANIFEST, manifest.model_dump_json())
-        write_table(self.path / "results.csv", results_table(manifest))
-        used = {self.checkpoint(m.checkpoint).name for m in manifest.members if m.checkpoint is not None}
-        for checkpoint in list((self.path / "checkpoints").glob("[0-9]" * 6)):
-            if checkpoint.name not in used:
-                checkpoint.rmtree()
+        used, checksums = {member.checkpoint for member in manifest.members}, manifest.checksums
+        checksums.weights = {number: rows for number, rows in checksums.weights.items() if number in used}
+        write(self.path / MANIFEST, manifest.model_dump_json(), durable=True)
+        with self._updating_results():
+            write_table(self.path / "results.csv", results_table(manifest, self.scores()))
+        parent = self.path / "checkpoints"
+        present = {path.name for path in parent.iterdir()} if parent.exists() else set()
+        for number in range(manifest.saves):
+            if number not in used and f"{number:06d}" in present:
+                checkpoint = self.checkpoint(number)
+                (checkpoint / "state").rmtree(missing_ok=True)
+                (checkpoint / "codes.npz").unlink(missing_ok=True)
+                with contextlib.suppress(OSError, ValueError):  # it holds something of the user's
+                    checkpoint.rmdir()
+
+
+@contextlib.contextmanager
+def _verifying(path: epath.Path, *remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise damaged(path, getattr(error, "strerror", None) or error, *remedy) from None
+
+
+def _read_arrays(path: epath.Path, *remedy: str) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file, each checked against the CRC-32 that the archive holds for it."""
+    with _verifying(path, *remedy), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        if name := archive.zip.testzip():
+            raise ValueError(f"the checksum of {name} has changed")
+        return dict(archive)

@@ -55,6 +55,17 @@ class Choice(pydantic.BaseModel):
     rule: str
 
 
+class Checksums(pydantic.BaseModel):
+    """CRC-32s by the number of the save. An .npz file holds its own, and the saves of version 0.4 have none.
+
+    Attributes:
+        weights: For each row of a checkpoint, the sum over its arrays.
+    """
+
+    weights: dict[int, list[int]] = {}
+    curves: dict[int, int] = {}
+
+
 class Manifest(pydantic.BaseModel):
     """The whole record. A member's number is its place in `members`, which only ever grows.
 
@@ -62,6 +73,7 @@ class Manifest(pydantic.BaseModel):
         saves: How many checkpoints have been committed; the next one takes this number.
         layouts: How members were spread over devices, so that a resumed command spreads them alike.
         halved: The steps at which weak settings have been dropped.
+        inputs: The absolute paths of the config, data and labels, which no command may overwrite.
     """
 
     format: int = FORMAT
@@ -73,3 +85,5 @@ class Manifest(pydantic.BaseModel):
     layouts: dict[str, int] = {}
     halved: list[int] = []
     selected: Choice | None = None
+    checksums: Checksums = Checksums()
+    inputs: list[str] = []

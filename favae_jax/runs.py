@@ -2,7 +2,8 @@
 
 import functools
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +15,21 @@ from favae_jax.data.dataset import Dataset
 from favae_jax.data.sources import read
 from favae_jax.engine import checkpoints
 from favae_jax.engine.program import Row, start
-from favae_jax.errors import UsageError
-from favae_jax.folder import Folder, results_table
+from favae_jax.errors import DamagedRunError, UsageError
+from favae_jax.folder import Folder
 from favae_jax.grid import data_name, method_of
 from favae_jax.manifest import Choice, Manifest
 from favae_jax.model import Model
+from favae_jax.results import results_table
 
 OWN_KEYS = {"data.labels", "data.pattern", "data.factors"}
+T = TypeVar("T")
 
 
 class Run:
     """A run folder as of its last save.
+
+    If training replaces a checkpoint before it has been read, the whole run moves on to the newer save.
 
     Attributes:
         folder: Its files; `folder.path` is where they are.
@@ -42,25 +47,51 @@ class Run:
 
     @property
     def results(self) -> pd.DataFrame:
-        """The table in `results.csv`: one row a member."""
-        return results_table(self.manifest)
+        """The table in `results.csv`: one row a member, with any scores that `evaluate` has saved."""
+        return results_table(self.manifest, self.folder.scores())
 
     @property
     def curves(self) -> pd.DataFrame:
         """Learning curves: one row for each member and logged step."""
-        tables = []
-        for save in range(self.manifest.saves):
-            with self.folder.curves(save).open() as file:
-                tables.append(pd.read_csv(file))
+        checksums = self.manifest.checksums.curves
+        tables = [self.folder.read_curves(save, checksums.get(save)) for save in range(self.manifest.saves)]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["member", "step"])
 
-    @functools.cached_property
+    @property
     def selected(self) -> Choice | None:
         """The member chosen without labels, and the rule; None if no member is `ok`."""
-        if self.manifest.selected is not None:
-            return self.manifest.selected
-        selection.add_udr(self.manifest, self.folder)  # the run was stopped before it chose
-        return selection.choose(self.manifest, self.manifest.config["selection.tolerance"])
+        if self.manifest.selected is None:  # the run was stopped before it chose, or is still training
+            self._following(lambda: selection.add_udr(self.manifest, self.folder))
+            tolerance = self.manifest.config["selection.tolerance"]
+            self.manifest.selected = selection.choose(self.manifest, tolerance)
+        return self.manifest.selected
+
+    def _following(self, read_checkpoint: Callable[[], T]) -> T:
+        """Read from a checkpoint, and again from its successor for as long as training keeps replacing it."""
+        while True:
+            try:
+                return read_checkpoint()
+            except DamagedRunError:
+                latest = self.folder.manifest()
+                if latest is None or latest.saves <= self.manifest.saves:
+                    raise
+                self.manifest = latest
+
+    def wave(self, number: int) -> Any:
+        """The states of a saved member and of those saved with it, a row each. The last wave read is kept."""
+        record = self.manifest.members[number]
+        if self._wave is None or self._wave[0] != record.checkpoint:
+            method, spec = method_of(record.settings), self.manifest.data[data_name(record.settings)].spec
+            like = jax.eval_shape(lambda: start(Row(method, jnp.uint32(0), jnp.bool_(True)), spec))
+
+            def load_wave() -> tuple[int, Any]:
+                save = self.manifest.members[number].checkpoint
+                assert save is not None
+                checksums = self.manifest.checksums.weights.get(save, ())
+                return save, checkpoints.load(self.folder.checkpoint(save), like, checksums).state
+
+            self._wave = self._following(load_wave)
+        return self._wave[1]
 
     def read(
         self, source: str | os.PathLike[str] | None = None, member: int = 0, overrides: Flat | None = None
@@ -82,31 +113,24 @@ class Run:
 
     def member(self, number: int | None = None) -> Model:
         """A member's model; by default the selected one."""
-        members = self.manifest.members
         if number is None:
-            if self.selected is None:
-                found = ", ".join(sorted({member.status for member in members}))
+            if (selected := self.selected) is None:
+                found = ", ".join(sorted({member.status for member in self.manifest.members}))
                 raise UsageError(f"no member is selected, since all are {found}; name one to use it anyway")
-            number = self.selected.member
+            number = selected.member
+        members = self.manifest.members
         if not 0 <= number < len(members):
             raise UsageError(f"there is no member {number}; the run has members 0 to {len(members) - 1}")
-        record = members[number]
-        if record.checkpoint is None:
+        if members[number].checkpoint is None:
             raise UsageError(f"member {number} has not been saved yet; repeat the training command")
+        wave = self.wave(number)
+        record = self.manifest.members[number]
         if record.status == "diverged":
             raise UsageError(f"member {number} diverged at step {record.step}, so it has no usable weights")
-
         name = data_name(record.settings)
-        data = self.manifest.data[name]
-        method = method_of(record.settings)
-        if self._wave is None or self._wave[0] != record.checkpoint:
-            like = jax.eval_shape(lambda: start(Row(method, jnp.uint32(0), jnp.bool_(True)), data.spec))
-            self._wave = (
-                record.checkpoint,
-                checkpoints.load(self.folder.checkpoint(record.checkpoint), like).state,
-            )
-        state = jax.device_put(jax.tree.map(lambda rows: rows[record.row, ...].copy(), self._wave[1]))
-        return Model(number, method, state, data, functools.partial(self._sample, name))
+        state = jax.device_put(jax.tree.map(lambda rows: rows[record.row, ...].copy(), wave))
+        sample = functools.partial(self._sample, name)
+        return Model(number, method_of(record.settings), state, self.manifest.data[name], sample)
 
 
 def load(folder: str | os.PathLike[str]) -> Run:

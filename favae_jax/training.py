@@ -23,6 +23,7 @@ from favae_jax.folder import Folder
 from favae_jax.grid import Grid, build_grid, fingerprint, seeds_of
 from favae_jax.kernels.dispatch import for_target
 from favae_jax.manifest import Manifest
+from favae_jax.outputs import inputs_of
 from favae_jax.runs import Run
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -72,9 +73,10 @@ def train(
         _open(grid, folder.manifest())  # a command that will be refused must not claim the folder
         with contextlib.ExitStack() as stack:
             hosts.on_first(lambda: stack.enter_context(folder.writing()))
-            manifest, groups = _open(grid, folder.manifest())
+            manifest, groups = _open(grid, old := folder.manifest())
+            manifest.inputs = sorted({*manifest.inputs, *inputs_of(manifest, config)})
             hosts.exchange(0)  # all hosts have read the record before the first one replaces it
-            hosts.on_first(lambda: _write_inputs(grid, manifest, folder))
+            hosts.on_first(lambda: _write_inputs(grid, old, manifest, folder))
             trainer = Trainer(grid.config, groups, manifest, folder, quiet)
             trainer.run()
             run = Run(folder, manifest, dict(trainer.seconds))
@@ -102,16 +104,16 @@ def _write_figure(run: Run) -> None:
     run.seconds["figure"] = time.perf_counter() - began
 
 
-def _write_inputs(grid: Grid, manifest: Manifest, folder: Folder) -> None:
+def _write_inputs(grid: Grid, old: Manifest | None, manifest: Manifest, folder: Folder) -> None:
     folder.commit(manifest)
-    for unused in {*(folder.path / "data").glob("*.npz")} - {*map(folder.sample_path, grid.splits)}:
-        unused.unlink()
+    for unused in old.data.keys() - manifest.data.keys() if old else ():
+        folder.sample_path(unused).unlink(missing_ok=True)
     write(
         folder.path / "config.yaml", yaml.safe_dump(manifest.config, default_flow_style=None, sort_keys=False)
     )
     for name, split in grid.splits.items():
         if not folder.sample_path(name).exists():
-            write_arrays(folder.sample_path(name), split.sample.arrays())
+            write_arrays(folder.sample_path(name), split.sample.arrays(), durable=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """The arguments and checks that several commands share."""
 
-from pathlib import Path, PurePath
-from typing import Annotated
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from favae_jax.errors import UsageError
+
+if TYPE_CHECKING:
+    from favae_jax.runs import Run
 
 ConfigName = Annotated[str, Argument(help="A preset's name or a YAML file.")]
 Overrides = Annotated[
@@ -35,7 +38,10 @@ def require_suffix(path: str, *suffixes: str) -> str:
     return suffix
 
 
-def refuse_overwriting(out: str, data: str) -> None:
-    """Refuse an output that is the input."""
-    if Path(out).expanduser().resolve() == Path(data).expanduser().resolve():
-        raise UsageError(f"--out would overwrite the data in {data}")
+def refuse_overwriting(
+    out: str, *inputs: str | None, run: "Run | None" = None, option: str = "--out"
+) -> None:
+    """Refuse an output that would change one of the command's `inputs`, or anything that its `run` reads."""
+    from favae_jax.outputs import check_output, run_inputs
+
+    check_output(out, [*inputs, *(run_inputs(run.folder, run.manifest) if run else ())], option)

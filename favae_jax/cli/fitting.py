@@ -50,12 +50,14 @@ def inspect(
     """Show how data is read: its counts, lengths, channels, factors and gaps, and a few examples."""
     if out is not None:
         require_suffix(out, ".png", ".pdf", ".svg")
-        refuse_overwriting(out, data)
     from favae_jax.config import data_options, parse_overrides
     from favae_jax.data.sources import read
     from favae_jax.report import figures, overview
 
-    dataset = read(data, data_options(parse_overrides(keys or [])))
+    options = data_options(parse_overrides(keys or []))
+    if out is not None:
+        refuse_overwriting(out, data, options.labels)
+    dataset = read(data, options)
     print(overview.describe(dataset))
     # A default in the working folder could replace a file, or join the images that it shows.
     out = out or os.path.join(tempfile.mkdtemp(prefix="favae-"), "examples.png")
@@ -127,6 +129,7 @@ def demonstrate(
         raise UsageError(
             f"{out} exists, and runs may have been trained on it; remove it or choose another name"
         )
+    refuse_overwriting(out)
     start()
     from favae_jax import demonstrations
     from favae_jax.config import parse_overrides

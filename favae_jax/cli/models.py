@@ -1,5 +1,6 @@
 """The commands that use one trained member."""
 
+import os
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -20,22 +21,25 @@ from favae_jax.report import text
 def encode(
     run: RunFolder,
     data: Annotated[str, Argument(help="A file or folder.")],
-    out: Annotated[str, Option(help="An .npy file for the (N, D) posterior means, in the data's order.")],
+    out: Annotated[
+        str, Option(help="An .npy file for the (N, D) posterior means, or .csv or .parquet for ids as well.")
+    ],
     keys: DataKeys = None,
     member: MemberNumber = None,
 ) -> None:
-    """Encode examples."""
-    require_suffix(out, ".npy")
-    refuse_overwriting(out, data)
+    """Encode examples, in the data's order."""
+    require_suffix(out, ".npy", ".csv", ".parquet")
     start()
     from favae_jax.config import parse_overrides
-    from favae_jax.files import write_array
+    from favae_jax.files import write_codes
     from favae_jax.runs import load
 
-    opened = load(run)
+    opened, overrides = load(run), parse_overrides(keys or [])
+    refuse_overwriting(out, data, overrides.get("data.source"), overrides.get("data.labels"), run=opened)
     model = opened.member(member)
-    codes = model.encode(opened.read(data, model.number, parse_overrides(keys or [])))
-    write_array(out, codes)
+    examples = opened.read(data, model.number, overrides)
+    codes = model.encode(examples)
+    write_codes(out, codes, examples.ids)
     print(f"Wrote {out}: {codes.shape} codes from member {model.number}")
 
 
@@ -56,7 +60,8 @@ def traverse(
     from favae_jax.report.traversals import save_traversal
     from favae_jax.runs import load
 
-    model = load(run).member(member)
+    refuse_overwriting(out, run=(opened := load(run)))
+    model = opened.member(member)
     save_traversal(model.traversal(steps, example), out)
     print(f"Wrote {out} from member {model.number}")
 
@@ -73,7 +78,6 @@ def edit(
 ) -> None:
     """Redraw an image with some of its factors changed."""
     suffix = require_suffix(out, *((".png", ".jpg", ".jpeg") if changes else TRAVERSAL_SUFFIXES))
-    refuse_overwriting(out, image)
     start()
     from favae_jax.config import parse_overrides
     from favae_jax.data.sources import read
@@ -81,7 +85,8 @@ def edit(
     from favae_jax.report import pictures, traversals
     from favae_jax.runs import load
 
-    model, given = load(run).member(member), read(image)
+    refuse_overwriting(out, image, run=(opened := load(run)))
+    model, given = opened.member(member), read(image)
     if model.data.spec.kind != "images":
         raise UsageError(f"edit needs a model of images, but this one takes {model.data.spec.kind}")
     if len(given) > 1:
@@ -114,7 +119,7 @@ def imitate(
     from favae_jax.report.episodes import MOST_EPISODES, save_episodes
     from favae_jax.runs import load
 
-    opened = load(run)
+    refuse_overwriting(out, data, run=(opened := load(run)))
     model = opened.member(member)
     shown = model.sample if data is None else opened.read(data, model.number)
     rows = rows or list(range(min(4 if mode == "copy" else 2, len(shown))))
@@ -135,5 +140,8 @@ def export(
     from favae_jax.export import export
     from favae_jax.runs import load
 
-    for path in export(load(run).member(member), out):
+    opened = load(run)
+    for name in ("encoder", "decoder", "policy"):
+        refuse_overwriting(os.path.join(out, f"{name}.jax"), run=opened)
+    for path in export(opened.member(member), out):
         print(f"Wrote {path}")

@@ -35,7 +35,7 @@ def evaluate(
     names: Metrics = None,
     as_json: Json = False,
 ) -> None:
-    """Score every member, and write evaluation.csv and evaluation.json in the run folder."""
+    """Score every member, and add the scores to evaluation.csv and results.csv in the run folder."""
     start()
     from favae_jax import evaluation, runs
     from favae_jax.config import parse_overrides
@@ -49,9 +49,7 @@ def evaluate(
     )
     notes = [f"{how['name']}: {how['note']}" for how in result.estimators if how["note"]]
     print(result.to_json() if as_json else "\n".join([text.short_table(result.table), *notes]))
-    path = result.save(
-        opened.folder.path, "evaluation" if data is None else f"evaluation-{PurePath(data).stem}"
-    )
+    path = result.save(opened, rows, PurePath(data or "").stem)
     print(f"Wrote {path}", file=sys.stderr)
 
 

@@ -3,6 +3,7 @@
 import collections
 import io
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from favae_jax.files import write, write_table
+from favae_jax.files import as_csv, write
 from favae_jax.folder import Folder
 
 
@@ -40,8 +41,11 @@ class Curves:
 
     def write(
         self, folder: Folder, save: int, reached: Sequence[int], scores: Mapping[str, np.ndarray]
-    ) -> None:
-        """Write the points so far, up to the step that each member `reached`, with `scores` at the last."""
+    ) -> int:
+        """Write the points so far, up to the step that each member `reached`, with `scores` at the last.
+
+        Returns the table's checksum.
+        """
         self._points[-1][2].update({f"score/{name}": values for name, values in scores.items()})
         rows = []
         for i, number in enumerate(self._numbers):
@@ -66,7 +70,7 @@ class Curves:
                 folder.path / "tensorboard" / f"member_{number}" / f"events.out.tfevents.{save:010d}",
                 events.getvalue(),
             )
-        write_table(
-            folder.curves(save), pd.DataFrame(rows) if rows else pd.DataFrame(columns=["member", "step"])
-        )
+        table = as_csv(pd.DataFrame(rows) if rows else pd.DataFrame(columns=["member", "step"]))
+        write(folder.curves(save), table, durable=True)
         self._points.clear()
+        return zlib.crc32(table)

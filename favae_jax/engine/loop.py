@@ -130,7 +130,7 @@ class Trainer:
                 if records[0].checkpoint is None:
                     wave.start()
                 else:
-                    wave.resume(self._folder, records)
+                    wave.resume(self._folder, self._manifest)
                 jax.block_until_ready(wave.carry)
             if not self._train_wave(wave, until):
                 return False
@@ -191,12 +191,13 @@ class Trainer:
 
         def finish() -> None:
             write_arrays(self._folder.checkpoint(save) / "codes.npz", codes)
-            curves.write(self._folder, save, state["step"].tolist(), scores)
+            manifest.checksums.curves[save] = curves.write(self._folder, save, state["step"].tolist(), scores)
+            self._folder.sync_checkpoint(save)
             self._folder.commit(manifest)
 
         with self._timed("save"):
             hosts.on_first(self._folder.check_writer)
-            checkpoints.save(self._folder.checkpoint(save), wave.carry)
+            manifest.checksums.weights[save] = checkpoints.save(self._folder.checkpoint(save), wave.carry)
             hosts.on_first(finish)
         if not self._bar.console.is_terminal and not self._bar.finished:
             task = self._bar.tasks[0]

@@ -14,7 +14,7 @@ from favae_jax.engine.program import Executables, Program
 from favae_jax.engine.scoring import Measured, Sample
 from favae_jax.engine.stream import Stream
 from favae_jax.folder import Folder
-from favae_jax.manifest import MemberRecord
+from favae_jax.manifest import Manifest
 from favae_jax.methods.base import Batch
 
 
@@ -39,13 +39,15 @@ class Wave:
         """Begin from new weights."""
         self.carry, self.step, self._stream = self.program.start(self._members), self.group.first_step, None
 
-    def resume(self, folder: Folder, records: Sequence[MemberRecord]) -> None:
+    def resume(self, folder: Folder, manifest: Manifest) -> None:
         """Begin from the members' checkpoints, wherever each was saved."""
         carry: Any = None
+        records = [manifest.members[number] for number in self.numbers]
         for checkpoint in sorted({record.checkpoint for record in records if record.checkpoint is not None}):
             sources = np.full(self.program.layout.size, -1)
             sources[self.rows] = [record.row if record.checkpoint == checkpoint else -1 for record in records]
-            carry = checkpoints.refill(carry, self.program.carry, folder.checkpoint(checkpoint), sources)
+            path, checksums = folder.checkpoint(checkpoint), manifest.checksums.weights.get(checkpoint, ())
+            carry = checkpoints.refill(carry, self.program.carry, path, sources, checksums)
         self.carry, self.step = carry, records[0].step
 
     def executables(self) -> Executables:

@@ -41,20 +41,22 @@ def write_report(
         raise unknown("figure format", figure_format, [suffix[1:] for suffix in figures.FORMATS])
     selected = run.selected
     model = None if member is None and selected is None else run.member(member)
-    table = run.results
+    table, saved = run.results, run.folder.scores()
+    extra = [] if names is None else metrics.resolve_names(names)
+    if missing := [name for name in extra if name not in table or table[name].isna().any()]:
+        evaluate(run, names=missing).save(run)
+        table, saved = run.results, run.folder.scores()
     estimators = [
         {"name": name, **how} for data in run.manifest.data.values() for name, how in data.estimators.items()
     ]
-    extra = [] if names is None else [name for name in metrics.resolve_names(names) if name not in table]
-    if extra:
-        evaluation = evaluate(run, names=extra)
-        table = table.join(evaluation.table[evaluation.table.columns.intersection(extra)])
-        estimators += evaluation.estimators
+    recorded = {how["name"] for how in estimators}
+    added = [how for how in saved.estimators if how["name"] in {*table, *extra} - recorded]
+    estimators += added
 
     criterion = [] if model is None else [model.method.selected_by]
     scores = [
         name
-        for name in dict.fromkeys((*SWEPT_SCORES, *criterion, *extra))
+        for name in dict.fromkeys((*SWEPT_SCORES, *criterion, *extra, *(how["name"] for how in added)))
         if name in table and table[name].notna().any()
     ]
     swept = [key for key in table.loc[:, "seed":"status"].columns[1:-1] if scores]
