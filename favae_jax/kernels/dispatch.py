@@ -8,7 +8,7 @@ when the program is lowered.
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -32,6 +32,7 @@ class Target:
 
 # JAX keys its caches of traces on this value.
 _target = jax.make_user_context(None)
+_recorder = jax.make_user_context(None)
 
 
 def for_target(target: Target | None) -> contextlib.AbstractContextManager[Any]:
@@ -57,20 +58,35 @@ class Kernel:
         name: What `Target.forms` calls it.
         forms: Each form by name. The one named "plain" defines the operation.
         defaults: The name of the form for each platform that does not run the plain one.
+        candidates: The forms that only a timing can rank. A long run times them on its own devices.
     """
 
     name: str
     forms: Mapping[str, Form]
     defaults: Mapping[str, str]
+    candidates: tuple[str, ...] = ()
 
     def _form(self, name: str, sizes: Mapping[str, Any]) -> Form:
         return functools.partial(self.forms[name], **sizes)
 
+    def form_for(self, target: Target) -> str:
+        """The name of the form that a program traced for `target` holds."""
+        return dict(target.forms).get(self.name) or self.defaults.get(target.platform, "plain")
+
     def __call__(self, *arrays: Any, **sizes: Any) -> Any:
+        if (record := _recorder.value) is not None:
+            record(self)
         if (target := current_target()) is not None:
-            name = dict(target.forms).get(self.name) or self.defaults.get(target.platform, "plain")
-            return self._form(name, sizes)(*arrays)
+            return self._form(self.form_for(target), sizes)(*arrays)
         return _at_lowering(self, tuple(sizes.items()), *arrays)
+
+
+@contextlib.contextmanager
+def recording_kernels() -> Iterator[dict[str, Kernel]]:
+    """Collect, by name, the kernels that are traced in this block. JAX reuses no earlier trace within it."""
+    used: dict[str, Kernel] = {}
+    with _recorder(lambda kernel: used.setdefault(kernel.name, kernel)):
+        yield used
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))  # so that calls outside any `jit` are compiled only once

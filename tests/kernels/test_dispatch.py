@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from favae_jax.kernels.cpu.fusion import fence
-from favae_jax.kernels.dispatch import Kernel, Target, for_target
+from favae_jax.kernels.dispatch import Kernel, Target, for_target, recording_kernels
 
 FORMS = {"plain": jax.lax.sin, "cpu": lambda x: fence(jax.lax.cos(x)), "gpu": jax.lax.tanh}
 kernel = Kernel("toy", FORMS, {"cpu": "cpu", "gpu": "gpu"})
@@ -23,3 +23,13 @@ def test_a_jitted_function_is_traced_again_for_each_target():
     for target, expected in zip(targets, [np.cos, np.tanh, np.sin, np.sin], strict=True):
         with for_target(target):
             assert jitted(X) == pytest.approx(expected(X))
+
+
+def test_a_kernel_is_recorded_even_inside_a_function_that_was_traced_before():
+    kernel = Kernel("negate", {"plain": lambda x: -x}, {})
+    inner = jax.jit(lambda x: kernel(x))
+    inner(1.0)
+    for _ in range(2):
+        with recording_kernels() as used:
+            jax.eval_shape(inner, 1.0)
+        assert used == {"negate": kernel}
