@@ -44,6 +44,7 @@ class TrainConfig(Section):
     wave_size: PositiveInt | None = None
     mapping: Literal["auto", "loop", "vmap"] = "auto"
     stream: bool | Literal["auto"] = "auto"
+    accept_code_changes: bool = False
 
 
 class Search(Section):

@@ -19,6 +19,7 @@ from favae_jax.errors import UsageError
 from favae_jax.methods.base import Method, Spec
 
 MOST_MEMBERS = 100_000
+MAX_REDRAWS = 1_000
 HOLDOUT = 0.1
 DATA_KEYS = ("data.sha256", "data.holdout", "data.standardise")
 
@@ -72,13 +73,24 @@ def sweep(config: Config) -> list[Flat]:
     keys = [*{key for entry in settings for key in entry}, *config.search.ranges, *config.grid]
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise UsageError(f"{repeated[0]} is swept in more than one of settings, search and grid")
-    parts = itertools.product(settings, [_draw(config, i) for i in range(draws)], *axes.values())
+    parts = itertools.product(settings, _distinct_draws(config, draws), *axes.values())
     return [{key: value for part in combination for key, value in part.items()} for combination in parts]
 
 
 def seeds_of(config: Config, count: int) -> Config:
     """A grid of that many seeds of the config's first setting."""
     return config.with_values(sweep(config)[0]).model_copy(update={"grid": {"seed": list(range(count))}})
+
+
+def _distinct_draws(config: Config, count: int) -> list[Flat]:
+    """A draw that repeats an earlier one is passed over. There are fewer than `count` only if the ranges run out."""
+    draws: dict[str, Flat] = {}
+    index = last_new = 0
+    while len(draws) < count and index - last_new <= MAX_REDRAWS:
+        draw, index = _draw(config, index), index + 1
+        if draws.setdefault(repr(draw), draw) is draw:
+            last_new = index
+    return list(draws.values())
 
 
 def _draw(config: Config, index: int) -> Flat:

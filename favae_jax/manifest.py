@@ -74,6 +74,7 @@ class Manifest(pydantic.BaseModel):
         layouts: How members were spread over devices, so that a resumed command spreads them alike.
         halved: The steps at which weak settings have been dropped.
         inputs: The absolute paths of the config, data and labels, which no command may overwrite.
+        code: For each method of the user's own, the digests of its classes and functions.
     """
 
     format: int = FORMAT
@@ -87,3 +88,4 @@ class Manifest(pydantic.BaseModel):
     selected: Choice | None = None
     checksums: Checksums = Checksums()
     inputs: list[str] = []
+    code: dict[str, dict[str, str]] = {}

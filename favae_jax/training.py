@@ -15,8 +15,10 @@ from favae_jax.engine import hosts
 from favae_jax.engine.groups import Group, form_groups
 from favae_jax.engine.loop import Trainer, plan_waves, steps_left
 from favae_jax.engine.platforms import Hardware
+from favae_jax.engine.program import forget_programs
 from favae_jax.engine.resume import reconcile
 from favae_jax.engine.timing import Speed, time_wave
+from favae_jax.engine.user_code import code_digests
 from favae_jax.errors import RunError, UsageError
 from favae_jax.files import write, write_arrays
 from favae_jax.folder import Folder
@@ -27,6 +29,7 @@ from favae_jax.outputs import inputs_of
 from favae_jax.runs import Run
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+_COMPILED_CODE: dict[type, dict[str, str]] = {}
 
 
 def _grid(config: Source, data: Any, overrides: Mapping[str, Any] | None) -> Grid:
@@ -35,7 +38,18 @@ def _grid(config: Source, data: Any, overrides: Mapping[str, Any] | None) -> Gri
     loaded = load_config(config, overrides)
     hosts.configure()
     with for_target(Hardware.present().target):
-        return build_grid(loaded, data)
+        grid = build_grid(loaded, data)
+    _forget_edited_code(grid)
+    return grid
+
+
+def _forget_edited_code(grid: Grid) -> None:
+    """Programs are cached by the method's class, which stays the same when a notebook redefines its network."""
+    for method in {type(member.method) for member in grid.members}:
+        digests = code_digests(method)
+        if _COMPILED_CODE.setdefault(method, digests) != digests:
+            _COMPILED_CODE[method] = digests
+            forget_programs()
 
 
 def _open(grid: Grid, old: Manifest | None) -> tuple[Manifest, list[Group]]:

@@ -49,10 +49,12 @@ def favae(monkeypatch, capsys):
 
     def call(*words):
         monkeypatch.setattr(sys, "argv", ["favae", *map(str, words)])
-        handler = signal.getsignal(signal.SIGTERM)
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
         with pytest.raises(SystemExit) as stop, warnings.catch_warnings():
             main()
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         return stop.value.code, *capsys.readouterr()
 
     return call

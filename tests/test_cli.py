@@ -165,13 +165,21 @@ from favae_jax.engine.hosts import configure
 assert (jax.config.jax_num_cpu_devices, jax.config.jax_compilation_cache_dir) == (-1, None)
 if sys.argv[1] == "started":
     jax.devices()
+if sys.argv[1] == "limited":
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 7)
 configure()
+limit = {"started": 1, "fresh": 0, "limited": 7}[sys.argv[1]]
+assert jax.config.jax_persistent_cache_min_compile_time_secs == limit
 devices = 1 if sys.argv[1] == "started" else len(os.sched_getaffinity(0))
 print(jax.device_count() == devices, jax.config.jax_compilation_cache_dir)
 """
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("JAX_", "XLA_"))}
     environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
-    for when, cache in {"started": None, "fresh": tmp_path / "favae_jax"}.items():
+    for when, cache in {
+        "started": None,
+        "fresh": tmp_path / "favae_jax",
+        "limited": tmp_path / "favae_jax",
+    }.items():
         assert (
             subprocess.check_output([sys.executable, "-c", script, when], env=environment, text=True)
             == f"True {cache}\n"
@@ -186,3 +194,22 @@ def test_inspect_prints_and_draws_without_touching_the_folder(favae, tmp_path, m
     assert code == 0 and "320" in out and "curvature_1" in out
     assert Image.open(out.split("Wrote ")[1].strip()).format == "PNG" and not os.listdir()
     assert "data.length" in favae("inspect", "wavy", "data.lenght=30")[2]
+
+
+def test_ctrl_c_ends_a_command_without_unwinding_it():
+    script = """
+import signal, favae_jax.engine.hosts as hosts, favae_jax.cli as cli
+
+def configure():
+    try:
+        print("begun")
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        print("unwound")
+
+hosts.configure = configure
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cli.main()
+"""
+    ended = subprocess.run([sys.executable, "-c", script, "evaluate", "run"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (130, "begun\n", "")

@@ -100,3 +100,12 @@ def test_an_unknown_preset_or_file():
         load_config("wavy100")
     with pytest.raises(UsageError, match=r"no config file gone\.yaml"):
         load_config("gone.yaml")
+
+
+def test_a_search_passes_over_draws_that_coincide():
+    def sizes(samples, high=128):
+        config = load_config({"search": {"train.batch_size": [16, high], "samples": samples}})
+        return [swept["train.batch_size"] for swept in sweep(config)]
+
+    assert len(set(sizes(12))) == 12 and sizes(40)[:12] == sizes(12)
+    assert sorted(sizes(12, high=18)) == [16, 17, 18]

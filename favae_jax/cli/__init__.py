@@ -5,6 +5,7 @@ import gc
 import importlib
 import logging
 import os
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -13,6 +14,7 @@ import typer
 from typer import Option
 
 from favae_jax.cli import fitting, models, score, scoring
+from favae_jax.cli.arguments import stop_at_once
 from favae_jax.errors import RunError, UsageError
 
 app = typer.Typer(
@@ -52,6 +54,11 @@ def favae(
             raise UsageError(f"cannot import {module}: {error}") from None
 
 
+def _report_unraisable(failure: "sys.UnraisableHookArgs") -> None:
+    if str(failure.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(failure)
+
+
 def main() -> None:
     """Run the command, ending a user's mistake with its message and exit code 2."""
     # Importing and tracing make millions of lasting objects, which Python's default would search again and again.
@@ -60,6 +67,9 @@ def main() -> None:
     warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
     # When a checkpoint fails, Orbax's other tasks would each log the same cause with a traceback.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _report_unraisable
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
+        signal.signal(signal.SIGINT, stop_at_once)
     try:
         app(prog_name="favae")
     except RunError as error:

@@ -1,5 +1,8 @@
 """The arguments and checks that several commands share."""
 
+import contextlib
+import os
+import sys
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +32,13 @@ def start() -> None:
     from favae_jax.engine import hosts
 
     hosts.configure()
+
+
+def stop_at_once(number: int, _: object) -> None:
+    """A signal's handler. Unwinding the stack instead would free what XLA's threads are still compiling, and crash."""
+    with contextlib.suppress(OSError, RuntimeError):  # the signal may have arrived during a print
+        sys.stdout.flush()
+    os._exit(128 + number)
 
 
 def require_suffix(path: str, *suffixes: str) -> str:

@@ -18,6 +18,7 @@ from favae_jax.cli.arguments import (
     refuse_overwriting,
     require_suffix,
     start,
+    stop_at_once,
 )
 from favae_jax.errors import UsageError
 from favae_jax.report import text
@@ -87,7 +88,10 @@ def train(
     from favae_jax import training
     from favae_jax.config import parse_overrides
 
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, stop_at_once)
+    if cluster or coordinator:  # hosts must take leave of each other, or the last ones are aborted
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     values = parse_overrides(overrides or [])
     if dry_run:
         output = text.dry_run(training.plan(config, out=out, overrides=values))

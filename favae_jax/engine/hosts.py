@@ -34,8 +34,10 @@ def configure() -> None:
         with contextlib.suppress(OSError):  # a read-only home costs only the cache
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, since its entries are run as code
             jax.config.update("jax_compilation_cache_dir", str(cache))
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # In its own cache the library keeps every program, unless the user has moved the limit from JAX's 1 second.
+        limit = "jax_persistent_cache_min_compile_time_secs"
+        if jax.config.values[limit] == 1 and limit.upper() not in os.environ:
+            jax.config.update(limit, 0)
 
 
 def join(detect: bool, coordinator: str | None, processes: int | None, process_id: int | None) -> None:

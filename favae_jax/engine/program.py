@@ -269,3 +269,9 @@ def compile_program(layout: Layout, spec: Spec, batch_size: int, shapes: Shapes,
     """A `Program`, which is an earlier one if nothing that affects tracing has changed since."""
     with for_target(layout.hardware.target):
         return _cached_program(_settings.eval_shape(), layout, spec, batch_size, shapes, streamed)
+
+
+def forget_programs() -> None:
+    """Have everything traced again, as code that it depends on has changed."""
+    _cached_program.cache_clear()
+    jax.clear_caches()

@@ -43,8 +43,14 @@ def deferred_signals() -> Iterator[list[int]]:
 
     def handle(number: int, _: object) -> None:
         if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
+            Console(stderr=True).show_cursor()  # the earlier handler may end the process with the bar open
+            restore()
+            signal.raise_signal(number)
         received.append(number)
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     # Only the main thread may set handlers.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -52,7 +58,6 @@ def deferred_signals() -> Iterator[list[int]]:
     try:
         yield received
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        restore()
     if received:
         signal.raise_signal(received[0])

@@ -1,16 +1,18 @@
 """Matching a command against the run already in its folder."""
 
 import collections
+import platform
 from importlib.metadata import version
 
 from favae_jax.config import Flat, dump_config
 from favae_jax.data.targets import Targets
+from favae_jax.engine.user_code import code_digests
 from favae_jax.errors import UsageError
 from favae_jax.grid import Grid, Member, completed, fingerprint
 from favae_jax.manifest import DataRecord, Manifest, MemberRecord
 
 LIBRARIES = ("favae_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-STEPS = "train.steps"
+STEPS, ACCEPT = "train.steps", "train.accept_code_changes"
 
 
 def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]:
@@ -21,6 +23,8 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
     old = old if old is not None and old.saves else None  # before the first save there is nothing to lose
     manifest = Manifest() if old is None else old.model_copy(deep=True)
     config = dump_config(grid.config)
+    accept = config.pop(ACCEPT)  # it holds for one command, so it is not saved
+    manifest.code = _check_code(manifest.code, grid, accept)
     for record in manifest.members:
         record.settings = completed(record.settings)
     members = _match(manifest, grid.members, config)
@@ -59,6 +63,21 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
             )
         manifest.data[name].spec = grid.specs[name]
     return manifest, members
+
+
+def _check_code(old: dict[str, dict[str, str]], grid: Grid, accept: bool) -> dict[str, dict[str, str]]:
+    """The digests of the grid's code. Those of another Python cannot be compared, and so block nothing."""
+    code = {}
+    for name, method in {m.settings["method.name"]: type(m.method) for m in grid.members}.items():
+        key, new = f"{name} on Python {platform.python_version()}", code_digests(method)
+        changed = sorted({part for part, _ in old.get(key, new).items() ^ new.items()})
+        if changed and not accept:
+            raise _refusal(
+                f"the code of method {name!r} has changed, in {', '.join(changed[:5])}; "
+                f"if old and new results may share one table, add {ACCEPT}=true"
+            )
+        code |= {key: new} if new else {}
+    return code
 
 
 def _match(manifest: Manifest, members: list[Member], config: Flat) -> list[Member]:
