@@ -83,12 +83,13 @@ def spawn():
 
 @pytest.fixture(scope="module")
 def quick_images():
-    """An accelerator's convolutions and unoptimised code: tiny image models then compile several times faster.
+    """Plain convolutions and unoptimised code: tiny image models then compile several times faster.
 
-    tests/nn/test_conv.py holds the CPU's own forms to the same answers.
+    tests/kernels/test_conv2d.py holds the other forms to the same answers.
     """
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("favae_jax.nn.conv.on_cpu", lambda: False)
+    from favae_jax.kernels.dispatch import Target, for_target
+
+    with for_target(Target("gpu", (("conv2d", "plain"),))), pytest.MonkeyPatch.context() as patch:
         patch.setattr("favae_jax.engine.platforms.Hardware.compiler_options", lambda *_: QUICK)
         yield
 

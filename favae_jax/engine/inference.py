@@ -10,7 +10,7 @@ import numpy as np
 
 from favae_jax.engine.platforms import Hardware
 from favae_jax.kernels.dispatch import for_target
-from favae_jax.methods.optimise import in_parts
+from favae_jax.kernels.microbatch import scan_microbatches
 
 
 def workers() -> int:
@@ -35,16 +35,16 @@ def tuned(function: Callable[..., Any], callers: int = 1, static: tuple[str, ...
 
 
 @functools.cache
-def _in_parts(function: Callable[..., Any], parts: int) -> Callable[..., Any]:
+def _scan_microbatches(function: Callable[..., Any], parts: int) -> Callable[..., Any]:
     def program(member: tuple[Any, ...], *rows: Any) -> Any:
-        return in_parts(lambda part: ((), function(*member, *part)), rows, parts)[1]
+        return scan_microbatches(lambda part: ((), function(*member, *part)), rows, parts)[1]
 
     return program
 
 
 def looped(function: Callable[..., Any], parts: int) -> Any:
     """`function(*member, *rows)` as a program of `(member, *rows)` that takes equal parts of the rows in turn."""
-    return tuned(_in_parts(function, parts), workers())
+    return tuned(_scan_microbatches(function, parts), workers())
 
 
 def in_batches(

@@ -96,6 +96,17 @@ def with_gradient(
     return differentiable
 
 
+def linear(
+    function: Callable[[Array], Array], transpose: Callable[[Array], Array]
+) -> Callable[[Array], Array]:
+    """A linear `function` whose derivatives of every order are made of itself and its given `transpose`."""
+    return with_gradient(
+        function,
+        lambda x: (linear(function, transpose)(x), None),
+        lambda _, grad: (linear(transpose, function)(grad),),
+    )
+
+
 def varying_like(weights: Array, x: Array) -> Array:
     """Under a caller's `shard_map`, a hand-written gradient needs weights that vary over the same axes as `x`."""
     return weights + jnp.zeros_like(x, weights.dtype, shape=())

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
-import optax
 from jaxtyping import Array
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.conv2d import compute_type
+from favae_jax.kernels.microbatch import AutoencoderLoss, autoencoder_gradient
 from favae_jax.methods import densities
 from favae_jax.methods.base import (
     Auto,
@@ -24,11 +24,20 @@ from favae_jax.methods.base import (
     static,
 )
 from favae_jax.methods.favae import FAVAE, Levels
-from favae_jax.methods.optimise import in_parts
 from favae_jax.methods.prose import Partitioned
 from favae_jax.methods.vae import VAE, Capacities, VAEState
-from favae_jax.nn import conv
 from favae_jax.nn.convnet import WIDTHS, ConvVAE, largest_activation
+
+# What `VAE.loss` calls: for each image, and for the penalty on the posteriors. A subclass may override any of them.
+LOSS_METHODS = ("loss", "objective", "corrupted", "refined", "turned", "summed_error")
+PENALTY_METHODS = (
+    "regulariser",
+    "prose_penalty",
+    "latent_groups",
+    "group_slices",
+    "sum_by_group",
+    "_group_kl",
+)
 
 
 @register("beta-vae")
@@ -74,60 +83,50 @@ class BetaVAE(Partitioned, FAVAE):
     def network(self, spec: Spec) -> nn.Module:
         if spec.kind == "sequences":
             return super().network(spec)
-        return ConvVAE(
-            spec.shape, int(self.latents[0]), self.widths or WIDTHS, conv.compute_type(self.precision)
-        )
+        return ConvVAE(spec.shape, int(self.latents[0]), self.widths or WIDTHS, compute_type(self.precision))
 
     def summed_error(self, network: Any, codes: Array, batch: Batch) -> Array:
         if self.likelihood == "gaussian":
             return super().summed_error(network, codes, batch)
         return -densities.bernoulli(network.decoder(codes), batch.x).sum()
 
+    def _overrides(self, *names: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(BetaVAE, name) for name in names)
+
     def gradient(
         self, state: VAEState, batch: Batch, key: Array, clock: Clock
     ) -> tuple[Any, tuple[Terms, Any, Array]]:
-        """The same gradient; on a CPU, images go forwards and backwards in parts that stay in its cache.
-
-        The error and beta * KL are sums over the images. A capacity or a regulariser is not, so then a first pass
-        only encodes, and finds how the rest of the loss depends on each posterior.
-        """
+        """The same gradient. It is found faster where images are known to meet only in the penalty."""
         network, size = state.network, len(batch.x)
-        if not isinstance(network, ConvVAE):
-            return super().gradient(state, batch, key, clock)
-        parts = conv.parts_for(size, largest_activation(network.shape, network.widths))
-        if parts == 1:
+        if type(network) is not ConvVAE or self._overrides(*LOSS_METHODS):
             return super().gradient(state, batch, key, clock)
         noise = normal(key, network.latents, size).T
 
-        def objective(error: Any, encoding: Encoding) -> tuple[Array, Terms]:
-            return self.objective(state, error, encoding, encoding.at(noise)[0], key, clock)
+        def encode(params: Any, examples: tuple[Array, Array]) -> Encoding:
+            return Encoding(*network.bind({"params": params}).encode(examples[0]))
 
-        def mean_kl(encoding: Encoding) -> Any:
-            return encoding.kl().sum() / size * self.beta
+        def error(params: Any, examples: tuple[Array, Array], encoding: Encoding) -> Array:
+            x, noise = examples
+            codes = self.refined(state.replace(params=params), encoding.at(noise)[0], Batch(x))
+            return self.summed_error(network.bind({"params": params}), codes, Batch(x)) / size
 
-        def first_pass() -> Encoding:
-            return in_parts(lambda x: ((), self.encode(state, x)), batch.x, parts)[1]
-
-        prior = Encoding(*jnp.zeros((2, *noise.shape), noise.dtype))
-        is_regularised = bool(self.regulariser(state, prior, noise, key)[1])
-        first = jax.lax.cond(is_regularised | self._capacity(state, clock).any(), first_pass, lambda: prior)
-        slopes = jax.grad(lambda encoding: objective(0, encoding)[0] - mean_kl(encoding))(first)
-
-        def share(params: Any, x: Array, noise: Array, slopes: Encoding) -> tuple[Array, Any]:
+        def objective(params: Any, error: Any, encoding: Encoding) -> tuple[Array, Terms]:
             own = state.replace(params=params)
-            encoding = self.encode(own, x)
-            codes = self.refined(own, encoding.at(noise)[0], Batch(x))
-            error = self.summed_error(network.bind({"params": params}), codes, Batch(x)) / size
-            return error + mean_kl(encoding) + optax.tree.vdot(slopes, encoding), (error, encoding)
+            return self.objective(own, error, encoding, encoding.at(noise)[0], key, clock)
 
-        def on_part(part: tuple[Array, Array, Encoding]) -> tuple[Any, Encoding]:
-            grads, (error, encoding) = jax.grad(share, has_aux=True)(state.params, *part)
-            return (grads, error), encoding
-
-        (grads, error), second = in_parts(on_part, (batch.x, noise, slopes), parts)
-        # The two are equal, but with the first XLA reuses the regulariser's value.
-        encoding = first if is_regularised else second
-        return grads, (objective(error, encoding)[1], state.statistics, encoding.at(noise)[0])
+        is_regularised = self.prose or self._overrides(*PENALTY_METHODS)
+        loss = AutoencoderLoss(
+            encode,
+            error,
+            penalty=lambda params, encoding: objective(params, 0, encoding)[0],
+            additive_penalty=lambda encoding: encoding.kl().sum() / size * self.beta,
+            is_additive=not is_regularised and ~self._capacity(state, clock).any(),
+        )
+        grads, (mean_error, encoding) = autoencoder_gradient(
+            loss, state.params, (batch.x, noise), largest_activation(network.shape, network.widths)
+        )
+        terms = objective(state.params, mean_error, encoding)[1]
+        return grads, (terms, state.statistics, encoding.at(noise)[0])
 
     def log_density(self, state: VAEState, codes: Array, x: Array, mask: Array | None) -> Array:
         if self.likelihood == "gaussian":

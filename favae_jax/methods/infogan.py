@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.conv2d import compute_type
 from favae_jax.methods.base import (
     Auto,
     Batch,
@@ -24,7 +25,6 @@ from favae_jax.methods.base import (
     static,
 )
 from favae_jax.methods.player import Player
-from favae_jax.nn import conv
 from favae_jax.nn.convnet import WIDTHS
 from favae_jax.nn.infogan import Critic, Generator
 
@@ -66,7 +66,7 @@ class InfoGANCR(Method):
         return tuple(map(Stage, sorted({0, int(self.contrast_from), self.gap_until or 0})))
 
     def init(self, key: Array, spec: Spec) -> dict[str, Player]:
-        keys, dtype = jax.random.split(key, 3), conv.compute_type(self.precision)
+        keys, dtype = jax.random.split(key, 3), compute_type(self.precision)
         return {
             "generator": Player.fresh(
                 Generator(spec.shape, self.widths, dtype), keys[0], (self.latents,), (self.noise,)
@@ -76,7 +76,7 @@ class InfoGANCR(Method):
         }
 
     def _comparer(self, key: Array, shape: tuple[int, ...]) -> Player:
-        network = Critic(self.latents, 0, self.widths, conv.compute_type(self.precision))
+        network = Critic(self.latents, 0, self.widths, compute_type(self.precision))
         return Player.fresh(network, key, (*shape[:2], 2 * shape[2]))
 
     def enter(self, state: dict[str, Player], batch: Batch, key: Array, clock: Clock) -> dict[str, Player]:

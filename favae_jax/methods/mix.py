@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
+from favae_jax.kernels.conv2d import compute_type
 from favae_jax.methods.base import (
     ACTIVE_VARIANCE,
     Batch,
@@ -22,7 +23,6 @@ from favae_jax.methods.base import (
 )
 from favae_jax.methods.player import Player
 from favae_jax.methods.prose import Partitioned
-from favae_jax.nn import conv
 from favae_jax.nn.mix import Judge, Mixer
 
 DECAY, DECAY_STEPS = 0.9, 20_000
@@ -67,7 +67,7 @@ class MIX(Partitioned):
         return self
 
     def init(self, key: Array, spec: Spec) -> dict[str, Player]:
-        keys, sizes = jax.random.split(key), (self.width, conv.compute_type(self.precision))
+        keys, sizes = jax.random.split(key), (self.width, compute_type(self.precision))
         return {
             "mixer": Player.fresh(
                 Mixer(*sizes, spec.shape, self.latents, self.partitions), keys[0], spec.shape

@@ -1,6 +1,5 @@
-"""What the methods' updates share: Adam with a traced step size, schedules, and gradients taken in parts."""
+"""What the methods' updates share: Adam with a traced step size, and schedules."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -50,27 +49,3 @@ def progress(step: Any, steps: Any) -> Float[Array, ""]:
 def cosine(step: Any, steps: Any) -> Float[Array, ""]:
     """A factor that falls from 1 to a tenth over `steps` steps; with 0 steps it stays 1."""
     return jnp.where(steps == 0, 1, FLOOR + (1 - FLOOR) * (1 + jnp.cos(jnp.pi * progress(step, steps))) / 2)
-
-
-def in_parts(function: Callable[[Any], tuple[Any, Any]], batch: Any, parts: int) -> tuple[Any, Any]:
-    """`function` on equal parts of a batch: the sum of its first results, and its second results row by row."""
-    if parts == 1:
-        return function(batch)
-    function = jax.jit(function)  # so that it is traced once
-    batch = jax.tree.map(lambda rows: rows.reshape(parts, -1, *rows.shape[1:]), batch)
-
-    def add(totals: Any, part: Any) -> tuple[Any, Any]:
-        terms, rows = function(part)
-        return jax.tree.map(jnp.add, totals, terms), rows
-
-    like, _ = jax.eval_shape(function, jax.tree.map(lambda rows: rows[0], batch))
-    totals, rows = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, like), batch)
-    return totals, jax.tree.map(lambda stacked: jax.lax.collapse(stacked, 0, 2), rows)
-
-
-def mean_gradient(
-    loss: Callable[[Any, Any], tuple[Any, Any]], params: Any, batch: Any, parts: int
-) -> tuple[Any, Any]:
-    """The gradient and second result of `loss(params, batch)`, both means over the batch, taken in parts."""
-    totals, _ = in_parts(lambda part: (jax.grad(loss, has_aux=True)(params, part), None), batch, parts)
-    return jax.tree.map(lambda total: total / parts, totals)

@@ -9,10 +9,10 @@ from flax import struct
 from jaxtyping import Array, Float
 from pydantic import NonNegativeInt, PositiveFloat
 
+from favae_jax.kernels.microbatch import mean_gradient
 from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Method, Spec, Terms, Widths, register, static
-from favae_jax.methods.optimise import adam, cosine, descend, mean_gradient
+from favae_jax.methods.optimise import adam, cosine, descend
 from favae_jax.methods.stylegan import distance
-from favae_jax.nn import conv
 from favae_jax.nn.convnet import WIDTHS, ConvEncoder, largest_activation
 
 ADAM = adam()
@@ -54,12 +54,13 @@ class Oracle(Method):
         return Encoding(0.5 + self._network(state.spec).apply(state.params, x))
 
     def step(self, state: OracleState, batch: Batch, key: Array, clock: Clock) -> tuple[OracleState, Terms]:
-        def error(params: Any, part: Batch) -> tuple[Array, Array]:
-            codes = self.encode(state.replace(params=params), part.x).mean
-            return (distance(codes, state.spec.scaled(part.labels)),) * 2
+        def error(params: Any, batch: Batch) -> tuple[Array, Array]:
+            codes = self.encode(state.replace(params=params), batch.x).mean
+            return (distance(codes, state.spec.scaled(batch.labels)),) * 2
 
-        parts = conv.parts_for(len(batch.x), largest_activation(state.spec.shape, self.widths))
-        grads, loss = mean_gradient(error, state.params, batch, parts)
+        grads, loss = mean_gradient(
+            error, state.params, batch, largest_activation(state.spec.shape, self.widths)
+        )
         rate = self.learning_rate * cosine(clock.step, self.decay_steps)
         params, moments = descend(ADAM, rate, state.params, grads, state.moments)
         return state.replace(params=params, moments=moments), {"loss": loss}

@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, Int, UInt32
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from favae_jax.errors import UsageError, unknown
+from favae_jax.kernels.resample import avg_pool
 from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Spec, Terms, listed, register, static
 from favae_jax.methods.stylegan import Draw, InfoStyleGAN, StyleGANState, distance
-from favae_jax.nn import conv
 from favae_jax.nn.stylegan import SMALLEST, Growth, blend
 
 
@@ -146,7 +146,7 @@ class SemiStyleGANFine(SemiStyleGAN):
         return prior._replace(context={"latents": self._fixed_latents(len(x))} | self._context(x))
 
     def _context(self, x: Float[Array, "B H W C"]) -> dict[str, Array]:
-        return {"images": conv.pool(x, x.shape[1] // self._coarse)}
+        return {"images": avg_pool(x, x.shape[1] // self._coarse)}
 
     def encode(self, state: StyleGANState, x: Float[Array, "B H W C"], mask: Array | None = None) -> Encoding:
         return super().encode(state, x)._replace(context=self._context(x))

@@ -14,6 +14,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from favae_jax import nn
 from favae_jax.errors import UsageError
+from favae_jax.kernels.conv2d import compute_type
+from favae_jax.kernels.microbatch import mean_gradient
+from favae_jax.kernels.resample import avg_pool, upsample
 from favae_jax.methods.base import (
     Auto,
     Batch,
@@ -28,8 +31,7 @@ from favae_jax.methods.base import (
     register,
     static,
 )
-from favae_jax.methods.optimise import descend, mean_gradient
-from favae_jax.nn import conv
+from favae_jax.methods.optimise import descend
 from favae_jax.nn.layers import initial
 from favae_jax.nn.stylegan import EPSILON, GROUP, SMALLEST, Growth, blend, channels_at, doubling
 
@@ -80,7 +82,7 @@ class InfoStyleGAN(Method):
         D, E:  softplus(D(G(c, z))) + softplus(-D(x)) + r1 / 2 * |grad D(x)|^2 + gamma * |E(G(c, z)) - c|
         G:     softplus(-D(G(c, z))) + gamma * |E(G(c, z)) - c|
 
-    docs/images.md describes each field.
+    Both are means over groups of four images, which meet nowhere else. docs/images.md describes each field.
     """
 
     gamma: NonNegativeFloat = 1.0
@@ -142,7 +144,7 @@ class InfoStyleGAN(Method):
 
     def init(self, key: Array, spec: Spec) -> StyleGANState:
         side, _, channels = spec.shape
-        dtype = conv.compute_type(self.precision)
+        dtype = compute_type(self.precision)
         network = nn.InfoStyleGAN(
             side, channels, int(self.latents), self.width, self.mapping, self._coarse, dtype
         )
@@ -202,22 +204,22 @@ class InfoStyleGAN(Method):
     ) -> tuple[StyleGANState, Terms]:
         resolution = self._resolution(state.spec, clock.stage)
         growth = Growth(math.log2(resolution), resolution, resolution)
-        real = conv.pool(batch.x, state.spec.shape[0] // resolution)
+        real = avg_pool(batch.x, state.spec.shape[0] // resolution)
         if clock.stage:
             taken, fade = clock.step - self.stages()[clock.stage].start, int(self.phase_steps[clock.stage])
             growth = Growth(growth.level - 1 + jnp.minimum(taken / fade, 1), resolution // 2, resolution)
-            real = blend(conv.repeat(conv.pool(real)), real, growth.share(resolution))
+            real = blend(upsample(avg_pool(real)), real, growth.share(resolution))
             state = _restarted(state, (taken == 0) | (taken == fade))
         first, second = (self._draw(state, batch._replace(x=real), own) for own in jax.random.split(key))
         rate = self.learning_rate * RATE_FACTORS.get(resolution, 1)
-        # Images meet only within groups, so parts that keep those whole give the same gradient.
-        parts = conv.parts_for(len(first.real), resolution**2 * channels_at(resolution, self.width), GROUP)
+        activation_size = resolution**2 * channels_at(resolution, self.width)
 
         grads, (terms, statistics) = mean_gradient(
             lambda params, draw: self.discriminator_loss(state.replace(discriminator=params), draw, growth),
             state.discriminator,
             first,
-            parts,
+            activation_size,
+            GROUP,
         )
         params, moments = descend(ADAM, rate, state.discriminator, grads, state.discriminator_moments)
         state = state.replace(discriminator=params, discriminator_moments=moments, statistics=statistics)
@@ -226,7 +228,8 @@ class InfoStyleGAN(Method):
             lambda params, draw: self.generator_loss(state.replace(generator=params), draw, growth),
             state.generator,
             second,
-            parts,
+            activation_size,
+            GROUP,
         )
         params, moments = descend(ADAM, rate, state.generator, grads, state.generator_moments)
         average = optax.incremental_update(

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import Field, NonNegativeFloat
 
+from favae_jax.kernels.conv2d import compute_type
 from favae_jax.methods.base import Precision, Spec, register, static
 from favae_jax.methods.favae import FAVAE
-from favae_jax.nn import conv
 from favae_jax.nn.video import VideoLadderVAE
 
 
@@ -30,7 +30,7 @@ class VideoFAVAE(FAVAE):
     data_kind = "clips"
 
     def network(self, spec: Spec) -> VideoLadderVAE:
-        frames = self.frame_width, self.frame_features, self.dropout, conv.compute_type(self.precision)
+        frames = self.frame_width, self.frame_features, self.dropout, compute_type(self.precision)
         return VideoLadderVAE(spec.shape, self._sizes, self.widths, *frames)
 
     def corrupted(self, x: Array, key: Array) -> Array:

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from favae_jax.nn import conv
+from favae_jax.kernels.conv2d import conv, conv_transpose
 from favae_jax.nn.ops import leaky
 
 WIDTHS = (32, 32, 64, 64)
@@ -23,16 +23,16 @@ class Halve(nn.Module):
     use_bias: bool = True
     kernel_init: Callable[..., Array] = nn.initializers.glorot_uniform()
 
-    def _affine(self, operation: Callable[[Array, Array], Array], x: Array, *channels: int) -> Array:
+    def _affine(self, operation: Callable[..., Array], x: Array, *channels: int) -> Array:
         kernel = self.param("kernel", self.kernel_init, (self.taps, self.taps, *channels), jnp.float32)
-        out = operation(x, kernel.astype(x.dtype))
+        out = operation(x, kernel, stride=2)
         if self.use_bias:
-            out = conv.shifted(out, self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32))
+            out += self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32).astype(x.dtype)
         return out
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H/2 W/2 features"]:
-        return self._affine(conv.halve, x, x.shape[-1], self.features)
+        return self._affine(conv, x, x.shape[-1], self.features)
 
 
 class Double(Halve):
@@ -40,7 +40,7 @@ class Double(Halve):
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B 2*H 2*W features"]:
-        return self._affine(conv.double, x, self.features, x.shape[-1])
+        return self._affine(conv_transpose, x, self.features, x.shape[-1])
 
 
 def grid_of(shape: tuple[int, ...], width: int) -> tuple[int, int, int]:

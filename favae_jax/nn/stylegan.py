@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from favae_jax.nn import conv
-from favae_jax.nn.ops import fence, leaky
+from favae_jax.kernels.conv2d import conv, conv_transpose
+from favae_jax.kernels.instance_norm import adaptive_instance_norm
+from favae_jax.kernels.resample import avg_pool, blur, upsample
+from favae_jax.nn.ops import leaky
 
 SMALLEST = 4
 GROUP = 4
@@ -55,6 +57,12 @@ def channels_at(resolution: int, width: int) -> int:
     return max(min(width, 32 * width // resolution), 1)
 
 
+def _boxed(kernel: Float[Array, "3 3 C O"]) -> Float[Array, "4 4 C O"]:
+    """The kernel summed over a 2 x 2 box, which folds pooling or repeating pixels into a stride."""
+    padded = jnp.pad(kernel, ((1, 1), (1, 1), (0, 0), (0, 0)))
+    return padded[1:, 1:] + padded[:-1, 1:] + padded[1:, :-1] + padded[:-1, :-1]
+
+
 class Equalised(nn.Module):
     """A dense layer (`taps` 0) or convolution whose weights are stored at unit scale and scaled at use.
 
@@ -75,23 +83,14 @@ class Equalised(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         kernel = kernel * (self.rate * self.gain / math.sqrt(math.prod(shape[:-1])))
         if self.resample == "up":
-            x = conv.blur(conv.double(x, conv.boxed(kernel)[::-1, ::-1].swapaxes(2, 3).astype(x.dtype)))
+            x = blur(conv_transpose(x, _boxed(kernel)[::-1, ::-1].swapaxes(2, 3), stride=2))
         elif self.resample == "down":
-            x = conv.halve(conv.blur(x), (conv.boxed(kernel) / 4).astype(x.dtype))
+            x = conv(blur(x), _boxed(kernel) / 4, stride=2)
         elif self.taps:
-            x = conv.convolve(x, kernel.astype(x.dtype))
+            x = conv(x, kernel)
         else:
             x = x @ kernel.astype(x.dtype)
-        return conv.shifted(x, self.rate * bias)
-
-
-def _restyle(x: Float[Array, "B H W C"], style: Float[Array, "B 2*C"]) -> Float[Array, "B H W C"]:
-    """Leaky ReLU, instance norm in float32, then the style's scale and shift."""
-    hidden = fence(_leaky(x).astype(jnp.float32))
-    scale, shift = jnp.split(style[:, None, None], 2, -1)
-    hidden = hidden - hidden.mean((1, 2), keepdims=True)
-    gain = (1 + scale) * lax.rsqrt((hidden * hidden).mean((1, 2), keepdims=True) + EPSILON)
-    return (hidden * gain + shift).astype(x.dtype)
+        return x + (self.rate * bias).astype(x.dtype)
 
 
 class Generator(nn.Module):
@@ -113,7 +112,8 @@ class Generator(nn.Module):
             w = _leaky(Equalised(features, rate=MAPPING_RATE, name=f"mapping_{i}")(w))
 
         def styled(x: Array, name: str) -> Array:
-            return _restyle(x, Equalised(2 * x.shape[-1], gain=1, name=f"style_{name}")(w))
+            scale, shift = jnp.split(Equalised(2 * x.shape[-1], gain=1, name=f"style_{name}")(w), 2, 1)
+            return adaptive_instance_norm(_leaky(x), 1 + scale, shift)
 
         first = self.coarse or SMALLEST
         for resolution in doubling(first, growth.highest):
@@ -122,7 +122,7 @@ class Generator(nn.Module):
                 x: Array = Equalised(features, 3, "up", name=f"up_{resolution}")(x)
             elif images is not None:
                 x = Equalised(features, 1, name="lift")(
-                    conv.pool(images, images.shape[1] // first).astype(self.dtype)
+                    avg_pool(images, images.shape[1] // first).astype(self.dtype)
                 )
             else:
                 x = self.param("constant", nn.initializers.ones, (first, first, features), jnp.float32)
@@ -135,7 +135,7 @@ class Generator(nn.Module):
                 out: Array = (
                     drawn
                     if resolution == growth.lowest
-                    else blend(conv.repeat(out), drawn, growth.share(resolution))
+                    else blend(upsample(out), drawn, growth.share(resolution))
                 )
         return out
 
@@ -154,7 +154,7 @@ class Discriminator(nn.Module):
         for resolution in reversed(doubling(SMALLEST, growth.highest)):
             features = channels_at(resolution, self.width)
             if resolution >= growth.lowest:
-                pooled = conv.pool(images, growth.highest // resolution).astype(self.dtype)
+                pooled = avg_pool(images, growth.highest // resolution).astype(self.dtype)
                 seen = _leaky(Equalised(features, 1, name=f"rgb_{resolution}")(pooled))
                 x: Array = (
                     seen if resolution == growth.highest else blend(seen, x, growth.share(2 * resolution))

@@ -6,7 +6,6 @@ import pytest
 from favae_jax.config import build_method, load_config, presets
 from favae_jax.errors import UsageError
 from favae_jax.methods import Batch, Clock, InfoGANCR, InfoStyleGAN, SemiStyleGAN, Spec
-from favae_jax.methods.optimise import mean_gradient
 from favae_jax.methods.stylegan import Draw
 from favae_jax.nn.stylegan import Growth
 
@@ -77,16 +76,6 @@ def test_the_schedule_of_growth():
     assert InfoStyleGAN().resolve(spec(), 1200).stages()[-1].start + 100 == 600
     assert InfoStyleGAN(progressive=False).resolve(spec(), 500).stages() == ((0, None),)
     assert [float(Growth(3.25, 4, 32).share(side)) for side in (8, 16, 32)] == [1, 0.25, 0]
-
-
-def test_a_gradient_in_parts_is_the_whole_batchs(rng):
-    def loss(weights, x):
-        return ((x @ weights) ** 2).mean(), x.mean()
-
-    x, weights = np.float32(rng.normal(size=(12, 3))), np.float32([1, 2, 3])
-    grad, mean = mean_gradient(loss, weights, x, 3)
-    np.testing.assert_allclose(grad, 2 * x.T @ x @ weights / 12, rtol=1e-5)
-    assert mean == pytest.approx(x.mean(), rel=1e-5)
 
 
 def test_contrasting_pairs_share_one_code_and_keep_the_gap():

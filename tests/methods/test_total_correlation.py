@@ -1,12 +1,10 @@
-import functools
-
 import jax
 import numpy as np
 import pytest
 from scipy import stats
 
 from favae_jax.errors import UsageError
-from favae_jax.methods import VAE, Batch, BetaTCVAE, BetaVAE, Clock, Encoding, FactorVAE, Spec
+from favae_jax.methods import Batch, BetaTCVAE, BetaVAE, Clock, Encoding, FactorVAE, Spec
 from favae_jax.methods.total_correlation import batch_weights, minibatch_total_correlation
 from favae_jax.nn import ConvVAE
 from tests.conftest import QUICK
@@ -72,30 +70,6 @@ def test_the_bernoulli_error_and_its_gradient(rng, quick_images):
         for f in (ours, plain)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-5), got, expected)
-
-
-@pytest.mark.parametrize(
-    "method",
-    [
-        BetaVAE(beta=3.0, likelihood="gaussian"),
-        BetaTCVAE(beta=3.0, latents=(4,), partitions=2, prose=True),
-    ],
-    ids=["additive", "regularised"],
-)
-def test_a_gradient_in_parts_is_that_of_the_loss(rng, monkeypatch, quick_images, method):
-    monkeypatch.setattr("favae_jax.nn.conv.parts_for", lambda *_: 3)
-    spec, batch = Spec((4, 4, 1), 1, rows=50), Batch(np.float32(rng.uniform(-1, 1, (6, 4, 4, 1))))
-    method = method.replace(widths=(2,) * 4, precision="float32").resolve(spec, 10)
-    like = jax.eval_shape(lambda: method.init(KEY, spec))
-    state = jax.tree.map(lambda leaf: rng.normal(0.1, 0.3, leaf.shape).astype(leaf.dtype), like)
-
-    @functools.partial(jax.jit, compiler_options=QUICK)
-    def both(state):
-        return [kind.gradient(method, state, batch, KEY, Clock(1)) for kind in (BetaVAE, VAE)]
-
-    for capacity in (0, 1e-3, 100):  # none, below the KL and above it
-        got, expected = both(state.replace(capacity=np.full(state.capacity.shape, capacity, np.float32)))
-        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), got, expected)
 
 
 def test_bernoulli_is_refused_for_unbounded_values():

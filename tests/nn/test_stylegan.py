@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 import favae_jax as fv
+from favae_jax.kernels.dispatch import for_target
 from favae_jax.nn.stylegan import Growth
 from tests.conftest import QUICK
 
@@ -127,14 +128,14 @@ def test_the_discriminator_in_a_fade_equals_a_plain_one(variables):
     assert after == pytest.approx(0.9 * before + 0.1 * spread.mean(), rel=1e-4)
 
 
-def test_under_a_callers_pmap_with_the_cpus_own_convolutions(variables, monkeypatch):
+def test_under_a_callers_pmap_with_the_cpus_own_convolutions(variables):
     def loss(params, codes, latents):
         _, logits, recovered = NETWORK.apply(variables | {"params": params}, codes, latents)
         return (logits**2).mean() + (recovered**2).mean()
 
     expected = jax.jit(jax.grad(loss), compiler_options=QUICK)(variables["params"], CODES, LATENTS)
-    monkeypatch.setattr("favae_jax.nn.conv.on_cpu", lambda: True)
     mapped = jax.pmap(lambda *given: jax.lax.pmean(jax.grad(loss)(*given), "i"), "i", in_axes=(None, 0, 0))
-    grads = mapped(variables["params"], CODES.reshape(2, 4, -1), LATENTS.reshape(2, 4, -1))
+    with for_target(None):
+        grads = mapped(variables["params"], CODES.reshape(2, 4, -1), LATENTS.reshape(2, 4, -1))
     for got, wanted in zip(jax.tree.leaves(grads), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(np.asarray(got)[0], wanted, atol=1e-4, rtol=1e-2)

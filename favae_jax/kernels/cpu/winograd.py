@@ -11,17 +11,17 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from favae_jax.nn.ops import fence, stored, varying_like
+from favae_jax.kernels.autodiff import linear, varying_like, with_gradient
+from favae_jax.kernels.cpu.fusion import fence, stored
 
 POINTS = (0, 1, -1, 2, -0.5)
 # With fewer tiles than this, transforming the kernel costs more than a larger tile saves.
-FEWEST_TILES = 32
+MIN_TILES = 32
 
 
 def _evaluation(points: int, terms: int) -> Float[np.ndarray, "points terms"]:
@@ -89,7 +89,6 @@ def _gather_axis(
     )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _spread(side: _Side, x: Float[Array, "B H W C"]) -> Float[Array, "points**2 B h w phases**2*C"]:
     batch, height, width, channels = x.shape
     tile, phases, points = side.tile, side.phases, side.points
@@ -101,7 +100,6 @@ def _spread(side: _Side, x: Float[Array, "B H W C"]) -> Float[Array, "points**2 
     return x.reshape(points**2, batch, down, across, -1)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _gather(side: _Side, x: Float[Array, "points**2 B h w phases**2*C"]) -> Float[Array, "B H W C"]:
     _, batch, down, across, depth = x.shape
     tile, phases, points = side.tile, side.phases, side.points
@@ -113,16 +111,9 @@ def _gather(side: _Side, x: Float[Array, "points**2 B h w phases**2*C"]) -> Floa
     return x.reshape(batch, down * tile * phases, across * tile * phases, channels)
 
 
-_spread.defvjp(lambda side, x: (_spread(side, x), None), lambda side, _, grad: (_gather(side, grad),))
-_gather.defvjp(lambda side, x: (_gather(side, x), None), lambda side, _, grad: (_spread(side, grad),))
-
-
-@jax.custom_vjp
-def _multiply(x: Float[Array, "P N C"], kernel: Float[Array, "P C O"]) -> Float[Array, "P N O"]:
-    return x @ kernel
-
-
-def _multiply_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+def _multiply_backward(
+    saved: tuple[Float[Array, "P N C"], Float[Array, "P C O"]], grad: Float[Array, "P N O"]
+) -> tuple[Array, Array]:
     x, kernel = saved
     # A real transpose of the narrower operand keeps the product off XLA:CPU's slower transposed kernel.
     if x.shape[2] <= grad.shape[2]:
@@ -130,16 +121,14 @@ def _multiply_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, 
     return _multiply(grad, kernel.mT), stored(stored(grad.mT) @ x).mT
 
 
-_multiply.defvjp(lambda x, kernel: (_multiply(x, kernel), (x, kernel)), _multiply_backward)
+_multiply = with_gradient(jnp.matmul, lambda *given: (_multiply(*given), given), _multiply_backward)
 
 
-def convolve(
-    x: Float[Array, "B H W C"], kernel: Float[Array, "K K C O"], stride: int
-) -> Float[Array, "B h w O"]:
+def conv(x: Float[Array, "B H W C"], kernel: Float[Array, "K K C O"], stride: int) -> Float[Array, "B h w O"]:
     """A convolution of stride 1 or 2, with padding 1 and a kernel of 2 + `stride`."""
     batch, sizes = x.shape[0], (x.shape[1] // stride, x.shape[2] // stride)
     tile = math.gcd(4, *sizes)
-    while tile > 1 and isinstance(batch, int) and batch * math.prod(sizes) < FEWEST_TILES * tile**2:
+    while tile > 1 and isinstance(batch, int) and batch * math.prod(sizes) < MIN_TILES * tile**2:
         tile //= 2
     inputs, outputs = _Side(tile, stride, True), _Side(tile, stride, False)
     # Tap k meets phase (k - 1) mod stride.
@@ -147,7 +136,9 @@ def convolve(
     along = np.einsum("pt,tfk->pfk", _evaluation(inputs.points, len(taps)), taps)
     matrix = np.einsum("pfk,qgl->pqfgkl", along, along).reshape(-1, len(kernel) ** 2).astype(np.float32)
     transformed = matrix @ fence(varying_like(kernel, x)).reshape(len(kernel) ** 2, -1)
-    points = _spread(inputs, x.astype(transformed.dtype))  # the transforms would magnify bfloat16's rounding
+    spread = linear(functools.partial(_spread, inputs), functools.partial(_gather, inputs))
+    gather = linear(functools.partial(_gather, outputs), functools.partial(_spread, outputs))
+    points = spread(x.astype(transformed.dtype))  # the transforms would magnify bfloat16's rounding
     count, *_, depth = points.shape
     products = _multiply(points.reshape(count, -1, depth), transformed.reshape(count, depth, -1))
-    return _gather(outputs, products.reshape(*points.shape[:-1], -1)).astype(x.dtype)
+    return gather(products.reshape(*points.shape[:-1], -1)).astype(x.dtype)

@@ -1,0 +1,46 @@
+"""Convolutions of images in the layout (batch, height, width, channel).
+
+A kernel is as wide as its stride, with no padding, or two pixels wider, with a padding of 1. The stride is 1 or 2.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from favae_jax.kernels.cpu import conv2d as cpu
+from favae_jax.kernels.dispatch import Kernel, target_platform
+
+LAYOUT = ("NHWC", "HWIO", "NHWC")
+
+
+def _plain(x: Array, kernel: Array, stride: int, transposed: bool) -> Array:
+    strides, padding = (stride, stride), (len(kernel) - stride) // 2
+    if transposed:
+        edges = [(len(kernel) - 1 - padding,) * 2] * 2
+        return lax.conv_transpose(x, kernel, strides, edges, dimension_numbers=LAYOUT, transpose_kernel=True)
+    return lax.conv_general_dilated(x, kernel, strides, [(padding, padding)] * 2, dimension_numbers=LAYOUT)
+
+
+CONV2D = Kernel("conv2d", {"plain": _plain, "winograd": cpu.conv}, {"cpu": "winograd"})
+
+
+def conv(
+    x: Float[Array, "B H W C"], kernel: Float[Array, "K K C O"], stride: int = 1
+) -> Float[Array, "B H/stride W/stride O"]:
+    """A convolution in the type of `x`."""
+    return CONV2D(x, kernel.astype(x.dtype), stride=stride, transposed=False)
+
+
+def conv_transpose(
+    x: Float[Array, "B H W O"], kernel: Float[Array, "K K C O"], stride: int = 1
+) -> Float[Array, "B H*stride W*stride C"]:
+    """The transpose of `conv` with the same kernel and stride."""
+    return CONV2D(x, kernel.astype(x.dtype), stride=stride, transposed=True)
+
+
+def compute_type(precision: str) -> Any:
+    """The type that `method.precision` names; `auto` is bfloat16 on an accelerator."""
+    automatic = "float32" if target_platform() == "cpu" else "bfloat16"
+    return jnp.dtype(automatic if precision == "auto" else precision)
