@@ -6,11 +6,13 @@ import itertools
 import json
 import math
 import random
+from collections.abc import Callable
 from typing import Any
 
 import pydantic_core
 
 from favae_jax.config import Config, DataConfig, Flat, build_method
+from favae_jax.data.dataset import Dataset
 from favae_jax.data.reaching import GENERATORS
 from favae_jax.data.sources import given, read
 from favae_jax.data.split import MOST_SCORED, Split, split
@@ -40,13 +42,29 @@ class Member:
 
 
 @dataclasses.dataclass(frozen=True)
+class TrainingData:
+    """One dataset of a grid.
+
+    Attributes:
+        settings: The values of `DATA_KEYS`, which identify it.
+        read_as: Its `data_name` in a new run. A run that an earlier version began may know it by another.
+    """
+
+    settings: Flat
+    split: Split
+    spec: Spec
+    read_as: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Grid:
-    """The members of one command, and their data by `data_name`."""
+    """The members of one command, and the parts of their `TrainingData` by `data_name`."""
 
     config: Config
     members: list[Member]
     splits: dict[str, Split]
     specs: dict[str, Spec]
+    read_as: dict[str, str]
 
 
 def fingerprint(values: Any) -> str:
@@ -103,9 +121,11 @@ def _draw(config: Config, index: int) -> Flat:
     return values
 
 
-def build_grid(config: Config, data: Any = None) -> Grid:
+def build_grid(
+    config: Config, data: Any = None, load: Callable[[DataConfig, Any], TrainingData] | None = None
+) -> Grid:
     """Check every member and load its data; `data`, a `Dataset` or an array, stands in for `data.source`."""
-    grid = Grid(config, [], {}, {})
+    grid = Grid(config, [], {}, {}, {})
     loaded: dict[DataConfig, Flat] = {}
     seen: set[str] = set()
     sweeps = sweep(config)
@@ -116,7 +136,9 @@ def build_grid(config: Config, data: Any = None) -> Grid:
             raise UsageError("data.source is swept, so a dataset cannot be passed as well")
         own = config.with_values(swept)
         if own.data not in loaded:
-            loaded[own.data] = _load(grid, own.data, data)
+            found = (load or _load)(own.data, data)
+            loaded[own.data], name = found.settings, data_name(found.settings)
+            grid.splits[name], grid.specs[name], grid.read_as[name] = found.split, found.spec, found.read_as
         unresolved, kind = own.build_method(), own.method.get("name", "favae")
         method = unresolved.resolve(grid.specs[data_name(loaded[own.data])], own.train.steps)
         if any(
@@ -151,8 +173,13 @@ def _fields(name: str, method: Method) -> Flat:
     return pydantic_core.to_jsonable_python({"method.name": name, **fields})
 
 
-def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
-    """Add the data to the grid, and return the settings that identify it."""
+def _load(config: DataConfig, data: Any) -> TrainingData:
+    data, generated = read_data(config, data)
+    return prepare_data(data, config, generated)
+
+
+def read_data(config: DataConfig, data: Any) -> tuple[Dataset, bool]:
+    """`data` or else the config's source, in training order, and whether a generator made it."""
     generated = data is None and config.source in GENERATORS
     if data is None:
         if not config.source:
@@ -160,7 +187,11 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
         data = read(config.source, config)
     else:
         data = given(data, config)
-    data = data.in_training_order()
+    return data.in_training_order(), generated
+
+
+def prepare_data(data: Dataset, config: DataConfig, generated: bool, held: Any = None) -> TrainingData:
+    """Split and name a dataset. `held` is as for `split`."""
     holdout = 0.0 if generated and not config.holdout_by else HOLDOUT
     holdout = min(holdout, MOST_SCORED / len(data)) if data.pixels else holdout
     holdout = holdout if config.holdout == "auto" else config.holdout
@@ -169,14 +200,13 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
     digest = fingerprint([config.source, config.length]) if generated else data.digest()
     if config.holdout_by is not None:
         digest = fingerprint([digest, config.holdout_by])
-    rows = split(data, holdout, standardise, config.holdout_by, config.allow_spikes)
-    if rows.dropped:  # a run that trained on those windows has seen its held-out steps, and is another run
+    rows = split(data, holdout, standardise, config.holdout_by, config.allow_spikes, held)
+    if rows.dropped:  # a run that trained on those windows has another split
         digest = fingerprint([digest, rows.dropped])
     settings = dict(zip(DATA_KEYS, (digest, holdout, standardise), strict=True))
-    grid.splits[data_name(settings)] = rows
     bounded, (labels, names) = data.pixels or (generated and not standardise), labels_of(rows.train)
     sizes = tuple((labels.max(0) + 1).tolist())
-    grid.specs[data_name(settings)] = Spec(
+    spec = Spec(
         data.x.shape[1:],
         rows.variance,
         bounded,
@@ -189,4 +219,4 @@ def _load(grid: Grid, config: DataConfig, data: Any) -> Flat:
         rows.scaling.offset,
         rows.scaling.scale,
     )
-    return settings
+    return TrainingData(settings, rows, spec, data_name(settings))

@@ -20,6 +20,7 @@ class DataRecord(pydantic.BaseModel):
         reading: What the reader chose, which new data must be read with too.
         targets: For images, what the codes of a supervised method mean.
         estimators: For each score in the results, its estimator, bins, sample count and factors.
+        read_as: By the version of the library that last trained on the data, the name that it gives it.
     """
 
     spec: Spec
@@ -29,6 +30,7 @@ class DataRecord(pydantic.BaseModel):
     reading: dict[str, Any] = {}
     targets: Targets = Targets()
     estimators: dict[str, dict[str, Any]] = {}
+    read_as: dict[str, str] = {}
 
 
 class MemberRecord(pydantic.BaseModel):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from favae_jax.engine.groups import Group, form_groups
 from favae_jax.engine.loop import Trainer, plan_waves, steps_left
 from favae_jax.engine.platforms import Hardware
 from favae_jax.engine.program import forget_programs
+from favae_jax.engine.recognition import load_known
 from favae_jax.engine.resume import reconcile
 from favae_jax.engine.timing import Speed, time_wave
 from favae_jax.engine.user_code import code_digests
@@ -32,13 +34,17 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 _COMPILED_CODE: dict[type, dict[str, str]] = {}
 
 
-def _grid(config: Source, data: Any, overrides: Mapping[str, Any] | None) -> Grid:
+def _grid(
+    config: Source, data: Any, overrides: Mapping[str, Any] | None, folder: Folder | None = None
+) -> Grid:
     if isinstance(data, str | os.PathLike):
         data, overrides = None, {**(overrides or {}), "data.source": data}
     loaded = load_config(config, overrides)
     hosts.configure()
+    old = folder.manifest() if folder else None
+    load = functools.partial(load_known, old, folder) if folder and old and old.saves else None
     with for_target(Hardware.present().target):
-        grid = build_grid(loaded, data)
+        grid = build_grid(loaded, data, load)
     _forget_edited_code(grid)
     return grid
 
@@ -80,7 +86,8 @@ def train(
         UsageError: For a bad config, data file or folder, before anything is compiled or changed.
         RunError: If saving fails or another host is lost. The last checkpoint stays usable.
     """
-    grid, folder = _grid(config, data, overrides), Folder(out)
+    folder = Folder(out)
+    grid = _grid(config, data, overrides, folder)
     try:
         if len(set(hosts.exchange(int(fingerprint([m.settings for m in grid.members])[:7], 16)).flat)) > 1:
             raise UsageError("the hosts were given different configs or data")
@@ -126,7 +133,7 @@ def _write_inputs(grid: Grid, old: Manifest | None, manifest: Manifest, folder: 
         folder.path / "config.yaml", yaml.safe_dump(manifest.config, default_flow_style=None, sort_keys=False)
     )
     for name, split in grid.splits.items():
-        if not folder.sample_path(name).exists():
+        if grid.read_as[name] != name or not folder.sample_path(name).exists():
             write_arrays(folder.sample_path(name), split.sample.arrays(), durable=True)
 
 
@@ -162,8 +169,9 @@ def plan(
 
     `shared` holds the swept values that a group's members have in common.
     """
-    grid = _grid(config, None, overrides)
-    manifest, groups = _open(grid, None if out is None else Folder(out).manifest())
+    folder = None if out is None else Folder(out)
+    grid = _grid(config, None, overrides, folder)
+    manifest, groups = _open(grid, folder.manifest() if folder else None)
     plans = []
     for group in groups:
         if member_steps := steps_left(manifest, group):

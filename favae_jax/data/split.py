@@ -94,13 +94,13 @@ def shuffled(count: int) -> Int[np.ndarray, " count"]:
 
 def _order(data: Dataset, holdout: float, by: str | None) -> tuple[Int[np.ndarray, " N"], int]:
     """The rows with the held-out ones first, and how many those are. Only `by` can divide a group."""
-    order, groups = shuffled(len(data)), data.groups
+    groups = data.groups
     if by is not None:
         if data.factors is None or by not in data.factor_names:
             raise unknown("factor in data.holdout_by", by, data.factor_names)
         groups = data.factors[:, data.factor_names.index(by)]
     if groups is None or not holdout:
-        return order, int(holdout * len(data))
+        return shuffled(len(data)), int(holdout * len(data))
     names, group = np.unique(groups, return_inverse=True)
     if len(names) < 2:
         raise UsageError("the data has one group, so none can be held out; set data.holdout=0")
@@ -112,6 +112,11 @@ def _order(data: Dataset, holdout: float, by: str | None) -> tuple[Int[np.ndarra
             "to prevent that, give whole recordings and cut them with data.window",
             stacklevel=2,
         )
+    return _held_first(held)
+
+
+def _held_first(held: Bool[np.ndarray, " N"]) -> tuple[Int[np.ndarray, " N"], int]:
+    order = shuffled(len(held))
     return order[np.argsort(~held[order], kind="stable")], int(held.sum())
 
 
@@ -122,11 +127,19 @@ def _overlaps(spans: Int[np.ndarray, "N 2"], held: Int[np.ndarray, "M 2"]) -> Bo
 
 
 def split(
-    data: Dataset, holdout: float, standardise: bool, by: str | None = None, allow_spikes: bool = False
+    data: Dataset,
+    holdout: float,
+    standardise: bool,
+    by: str | None = None,
+    allow_spikes: bool = False,
+    held: Bool[np.ndarray, " N"] | None = None,
 ) -> Split:
-    """Hold out a fraction of the rows, or of the classes of factor `by`: the same ones for every member and seed."""
-    order, held_out = _order(data, holdout, by)
-    if data.spans is not None:
+    """Hold out a fraction of the rows, or of the classes of factor `by`: the same ones for every member and seed.
+
+    `held` instead repeats a split that a run has already made: those rows are held out, and all others train.
+    """
+    order, held_out = _order(data, holdout, by) if held is None else _held_first(held)
+    if data.spans is not None and held is None:
         leaks = _overlaps(data.spans[order[held_out:]], data.spans[order[:held_out]])
         order = np.delete(order, held_out + np.flatnonzero(leaks))
     dropped = len(data) - len(order)

@@ -2,13 +2,15 @@
 
 import collections
 import platform
+import warnings
 from importlib.metadata import version
 
 from favae_jax.config import Flat, dump_config
+from favae_jax.data.dataset import Dataset
 from favae_jax.data.targets import Targets
 from favae_jax.engine.user_code import code_digests
 from favae_jax.errors import UsageError
-from favae_jax.grid import Grid, Member, completed, fingerprint
+from favae_jax.grid import Grid, Member, completed, data_name, fingerprint
 from favae_jax.manifest import DataRecord, Manifest, MemberRecord
 
 LIBRARIES = ("favae_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -61,8 +63,28 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
                 reading=split.train.reading,
                 targets=Targets.fit(split.train) if split.train.pixels else Targets(),
             )
+        elif grid.read_as[name] != name:
+            _adopt_reading(manifest, name, split.train, grid.specs[name].factor_names)
         manifest.data[name].spec = grid.specs[name]
+        manifest.data[name].read_as = {version("favae_jax"): grid.read_as[name]}
     return manifest, members
+
+
+def _adopt_reading(manifest: Manifest, name: str, train: Dataset, factors: tuple[str, ...]) -> None:
+    """Take the factors that this version finds in the run's data. One column never holds scores on two sets of them."""
+    record = manifest.data[name]
+    record.reading, record.targets = train.reading, Targets.fit(train) if train.pixels else Targets()
+    if set(factors) != set(record.spec.factor_names):
+        outdated = [score for score, how in record.estimators.items() if how["factors"]]
+        for score in outdated:
+            del record.estimators[score]
+            for member in (member for member in manifest.members if data_name(member.settings) == name):
+                member.results.pop(score, None)
+        warnings.warn(
+            f"the data's factors are now {list(factors)}, not {list(record.spec.factor_names)}; "
+            "favae evaluate scores finished members on them",
+            stacklevel=2,
+        )
 
 
 def _check_code(old: dict[str, dict[str, str]], grid: Grid, accept: bool) -> dict[str, dict[str, str]]:

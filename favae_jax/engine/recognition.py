@@ -1,0 +1,175 @@
+"""Recognising a run's data after an upgrade of the library has changed how the same file is read or split.
+
+Data is known by its digest. Only when a version first meets a run does it judge by the evidence in the folder: the
+stored sample, the number of training rows and their moments. From then on, that version's digest must match.
+"""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from favae_jax.config import DataConfig, Flat, data_options
+from favae_jax.data.dataset import Dataset
+from favae_jax.errors import UsageError
+from favae_jax.folder import Folder
+from favae_jax.grid import DATA_KEYS, TrainingData, data_name, method_of, prepare_data, read_data
+from favae_jax.manifest import DataRecord, Manifest
+
+BLOCK_ROWS = 256
+
+
+def load_known(manifest: Manifest, folder: Folder, config: DataConfig, given: Any) -> TrainingData:
+    """The data that `config` names; if the run was trained on it, with the same name, rows and split as then."""
+    outcomes: list[TrainingData | UsageError] = []
+    for options in _readings(manifest, config, given):
+        try:
+            data, generated = read_data(options, given)
+            prepare = functools.partial(prepare_data, config=options, generated=generated)
+            outcomes.append(loaded := prepare(data))
+        except UsageError as error:
+            outcomes.append(error)
+            continue
+        if loaded.read_as in manifest.data:
+            return loaded
+        for name, record in manifest.data.items():
+            members = [member.settings for member in manifest.members if data_name(member.settings) == name]
+            may_be = members and record.read_as.get(version("favae_jax"), loaded.read_as) == loaded.read_as
+            if may_be and _is_split_alike(loaded, record, members[0]):
+                sample = folder.sample(name)
+                if known := _as_recorded(data, prepare, loaded, record, sample, members, options.holdout_by):
+                    return known
+    if isinstance(outcomes[0], UsageError):
+        raise outcomes[0]
+    return outcomes[0]
+
+
+def _readings(manifest: Manifest, config: DataConfig, given: Any) -> list[DataConfig]:
+    """The config, and then the config with the choices that an earlier version's reader made."""
+    keys = {f"data.{key}": value for key, value in config if value is not None}
+    earlier = [
+        record for name, record in manifest.data.items() if record.read_as != {version("favae_jax"): name}
+    ]
+    others = [data_options(record.reading | keys) for record in earlier if record.reading and given is None]
+    return list(dict.fromkeys([config, *others]))
+
+
+def _is_split_alike(loaded: TrainingData, record: DataRecord, settings: Flat) -> bool:
+    is_same_shape = loaded.spec.shape == record.spec.shape
+    return is_same_shape and all(loaded.settings[key] == settings[key] for key in DATA_KEYS[1:])
+
+
+def _as_recorded(
+    data: Dataset,
+    prepare: Callable[..., TrainingData],
+    loaded: TrainingData,
+    record: DataRecord,
+    sample: Dataset,
+    members: list[Flat],
+    holdout_by: str | None,
+) -> TrainingData | None:
+    """The data as the record's `members` saw it, or None if it is other data."""
+    for held in _splits(data, sample, record, holdout_by):
+        found = loaded if held is None else prepare(data, held=held)
+        if _has_same_examples(found, record, sample):
+            break
+    else:
+        return None
+    earlier = _earlier_factors(data, found.split.sample, sample)
+    if earlier is None:
+        return None
+    if any(method_of(member).supervised for member in members):  # they must go on learning the same classes
+        if tuple(earlier) != sample.factor_names:
+            return None
+        factors = Dataset(np.zeros((len(data), 1)), earlier).factors
+        relabelled = data.replaced(factors=factors, factor_names=tuple(earlier), classes=record.targets.texts)
+        found = prepare(relabelled, held=held)
+        if not _has_same_examples(found, record, sample):
+            return None
+    if held is not None and loaded.split.dropped:
+        warnings.warn(
+            "this run goes on with the windows that it began with, which can overlap its held-out ones and make "
+            "its scores too good; a new run leaves those windows out",
+            stacklevel=2,
+        )
+    settings = {key: members[0][key] for key in DATA_KEYS}
+    return dataclasses.replace(found, settings=settings, read_as=loaded.read_as)
+
+
+def _splits(
+    data: Dataset, sample: Dataset, record: DataRecord, by: str | None
+) -> Iterator[np.ndarray | None]:
+    """None for today's split; then true on the classes of factor `by` that the stored held-out rows belong to."""
+    yield None
+    if by is not None and record.held_out:
+        stored = collections.Counter(_row_digests(sample.rows(slice(record.held_out))))
+        digests = list(_row_digests(data))
+        # A row that occurs on both sides, such as a silent window, tells nothing.
+        counts = collections.Counter(digests)
+        column = _column(data, by)
+        held = np.isin(column, column[[stored[digest] == counts[digest] for digest in digests]])
+        if 0 < held.sum() < len(data) - 1:
+            yield held
+
+
+def _row_digests(data: Dataset) -> Iterator[bytes]:
+    for first in range(0, len(data), BLOCK_ROWS):
+        rows = np.asarray(data.rows(slice(first, first + BLOCK_ROWS)).x, None if data.pixels else np.float32)
+        yield from (hashlib.sha256(row.tobytes()).digest() for row in rows)
+
+
+def _has_same_examples(found: TrainingData, record: DataRecord, sample: Dataset) -> bool:
+    rows, spec = found.split.sample, found.spec
+    if (spec.rows, found.split.held_out, rows.x.shape) != (record.spec.rows, record.held_out, sample.x.shape):
+        return False
+    # The moments cover the rows that the sample leaves out. Another precision of parsing moves them slightly.
+    tolerance = 1e-11 if rows.x.dtype == sample.x.dtype else 1e-6
+    now, then = (
+        np.array([variance, *scaling.scale, *scaling.offset])
+        for variance, scaling in [
+            (spec.variance, found.split.scaling),
+            (record.spec.variance, record.scaling),
+        ]
+    )
+    spread = np.array([0, *[0] * len(record.scaling.scale), *record.scaling.scale])
+    return (
+        bool(np.all(np.abs(now - then) <= tolerance * (np.abs(then) + spread)))
+        and np.array_equal(rows.lengths, sample.lengths)  # type: ignore[arg-type]
+        and (
+            np.array_equal(rows.x, sample.x)
+            or np.array_equal(*(np.float32(part.x) for part in (rows, sample)))
+        )
+    )
+
+
+def _column(data: Dataset, name: str) -> np.ndarray:
+    assert data.factors is not None
+    return np.array(data.factors[:, data.factor_names.index(name)].tolist())
+
+
+def _earlier_factors(data: Dataset, now: Dataset, then: Dataset) -> dict[str, np.ndarray] | None:
+    """The data's factors as they used to be numbered, from the same rows `now` and `then`; None if labels were edited.
+
+    A factor is left out if the data no longer has it, or if those rows do not show every renumbered class.
+    """
+    factors = {}
+    for name in (name for name in then.factor_names if name in data.factor_names):
+        new, old, whole = (_column(part, name) for part in (now, then, data))
+        if np.array_equal(new, old):
+            factors[name] = whole.astype(old.dtype)
+            continue
+        values, first, places = np.unique(new, return_index=True, return_inverse=True)
+        if old.dtype.kind == new.dtype.kind == "f":
+            if not np.allclose(new, old, rtol=1e-6, atol=0):
+                return None
+        elif not np.array_equal(old[first][places], old):
+            return None
+        if np.isin(whole, values).all():
+            factors[name] = old[first][np.searchsorted(values, whole)]
+    return factors
