@@ -14,6 +14,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import filelock
 import numpy as np
@@ -183,15 +184,18 @@ class Folder:
 def _verifying(path: epath.Path, *remedy: str) -> Iterator[None]:
     try:
         yield
-    except PermissionError:
+    except (PermissionError, MemoryError):
         raise
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # a parser can fail in any way on damaged bytes
         raise damaged(path, getattr(error, "strerror", None) or error, *remedy) from None
 
 
-def _read_arrays(path: epath.Path, *remedy: str) -> dict[str, np.ndarray]:
+def _read_arrays(path: epath.Path, *remedy: str) -> dict[str, Any]:
     """The arrays of an .npz file, each checked against the CRC-32 that the archive holds for it."""
-    with _verifying(path, *remedy), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        if name := archive.zip.testzip():
-            raise ValueError(f"the checksum of {name} has changed")
-        return dict(archive)
+    arrays = {}
+    with _verifying(path, *remedy), path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+                member.read()  # the check is made at the end of the member
+    return arrays

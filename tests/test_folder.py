@@ -227,3 +227,10 @@ def test_codes_are_written_with_their_ids(tmp_path, rng):
     assert list(stored["take"]) == list(ids["take"]) and list(text["take"]) == [*ids["take"][:3], "'=1+1"]
     for table in (text, stored):
         np.testing.assert_array_equal(table[["z0", "z1"]].to_numpy(np.float32), codes)
+
+
+def test_a_heatmap_may_not_replace_what_is_scored(favae, tmp_path):
+    (tmp_path / "table.png").write_text("1\n2\n")
+    os.symlink(tmp_path / "table.png", codes := tmp_path / "codes.csv")
+    code, _, errors = favae("score", codes, codes, "--heatmap", tmp_path / "table.png")
+    assert code == 2 and "--heatmap would overwrite" in errors

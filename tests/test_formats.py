@@ -37,3 +37,11 @@ def test_a_saved_member_takes_the_default_of_a_field_that_it_lacks():
     grid = build_grid(load_config(ROOT / "tests/formats/1/config.yaml"))
     manifest, _ = reconcile(Manifest(**saved), grid)
     assert [member.step for member in manifest.members] == [200, 200]
+
+
+def test_a_run_that_version_0_4_wrote_under_brackets_gets_its_missing_index(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "formats" / "1", tmp_path / "Thesis [2027]")
+    (folder / "checkpoints/000000/state/manifest.ocdbt").unlink()
+    shutil.rmtree(folder / "checkpoints/000000/state/d")
+    model = fv.load(folder).member(1)
+    np.testing.assert_allclose(model.encode(model.sample), np.load(folder / "codes.npy"), atol=1e-4)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from favae_jax.cli.arguments import Json, Metrics, require_suffix, start
+from favae_jax.cli.arguments import Json, Metrics, refuse_overwriting, require_suffix, start
 from favae_jax.report import text
 
 
@@ -32,6 +32,7 @@ def score(
     asked = metrics.resolve_names(names)
     if heatmap is not None:
         require_suffix(heatmap, ".png", ".pdf", ".svg")
+        refuse_overwriting(heatmap, codes, factors, log_variances, option="--heatmap")
     start()
     latents = read_table(codes, "codes")
     values = latents.values.reshape(len(latents.values), 1) if latents.values.ndim == 1 else latents.values

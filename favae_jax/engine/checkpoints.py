@@ -62,9 +62,14 @@ def save(folder: epath.Path, tree: Any) -> list[int]:
     return _checksums(tree).tolist()
 
 
-def _restore(folder: epath.Path, like: Any, arguments: Any, alone: bool = False) -> Any:
+def _restore(
+    folder: epath.Path, like: Any, checksums: Sequence[int], arguments: Any, alone: bool = False
+) -> Any:
     names = _named(like)
     try:
+        if not checksums and not (folder / "state" / "manifest.ocdbt").exists():
+            # Under a path with wildcards, version 0.4 wrote every array but not the index to them.
+            _checkpointer(alone=True).handler.finalize(folder / "state")
         stored = _checkpointer(alone).restore(
             folder / "state", restore_args={name: arguments(leaf) for name, leaf in names.items()}
         )
@@ -76,7 +81,7 @@ def _restore(folder: epath.Path, like: Any, arguments: Any, alone: bool = False)
 
 def load(folder: epath.Path, like: Any, checksums: Sequence[int]) -> Any:
     """A whole wave as NumPy arrays, in the structure of `like`, verified against any `checksums`."""
-    wave = _restore(folder, like, lambda _: ocp.RestoreArgs(restore_type=np.ndarray), alone=True)
+    wave = _restore(folder, like, checksums, lambda _: ocp.RestoreArgs(restore_type=np.ndarray), alone=True)
     _verify(folder, sum(map(_row_checksums, jax.tree.leaves(wave)), np.zeros(1, np.uint32)), checksums)
     return wave
 
@@ -103,6 +108,7 @@ def refill(wave: Any, like: Any, folder: epath.Path, rows: np.ndarray, checksums
     source = _restore(
         folder,
         like,
+        checksums,
         lambda leaf: ocp.ArrayRestoreArgs(
             sharding=sharding, global_shape=(size, *leaf.shape[1:]), strict=False
         ),

@@ -130,6 +130,7 @@ def _has_same_examples(found: TrainingData, record: DataRecord, sample: Dataset)
         return False
     # The moments cover the rows that the sample leaves out. Another precision of parsing moves them slightly.
     tolerance = 1e-11 if rows.x.dtype == sample.x.dtype else 1e-6
+    coarser = min(rows.x.dtype, sample.x.dtype, key=lambda dtype: dtype.itemsize)
     now, then = (
         np.array([variance, *scaling.scale, *scaling.offset])
         for variance, scaling in [
@@ -141,10 +142,7 @@ def _has_same_examples(found: TrainingData, record: DataRecord, sample: Dataset)
     return (
         bool(np.all(np.abs(now - then) <= tolerance * (np.abs(then) + spread)))
         and np.array_equal(rows.lengths, sample.lengths)  # type: ignore[arg-type]
-        and (
-            np.array_equal(rows.x, sample.x)
-            or np.array_equal(*(np.float32(part.x) for part in (rows, sample)))
-        )
+        and np.array_equal(rows.x.astype(coarser, copy=False), sample.x.astype(coarser, copy=False))
     )
 
 

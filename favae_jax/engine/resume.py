@@ -89,7 +89,7 @@ def _adopt_reading(manifest: Manifest, name: str, train: Dataset, factors: tuple
 
 def _check_code(old: dict[str, dict[str, str]], grid: Grid, accept: bool) -> dict[str, dict[str, str]]:
     """The digests of the grid's code. Those of another Python cannot be compared, and so block nothing."""
-    code = {}
+    code: dict[str, dict[str, str]] = {}
     for name, method in {m.settings["method.name"]: type(m.method) for m in grid.members}.items():
         key, new = f"{name} on Python {platform.python_version()}", code_digests(method)
         changed = sorted({part for part, _ in old.get(key, new).items() ^ new.items()})
