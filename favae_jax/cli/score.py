@@ -10,13 +10,17 @@ from favae_jax.report import text
 
 
 def score(
-    codes: Annotated[str, Argument(help="(N, D) or (members, N, D), as .npy, .npz or .csv.")],
-    factors: Annotated[str, Argument(help="(N, K) or (N,), as .npy, .npz or .csv.")],
+    codes: Annotated[str, Argument(help="(N, D) or (members, N, D), as .npy, .npz, .csv or .parquet.")],
+    factors: Annotated[str, Argument(help="(N, K) or (N,), as .npy, .npz, .csv or .parquet.")],
     names: Metrics = None,
     as_json: Json = False,
     heatmap: Annotated[str | None, Option(metavar="FILE", help="Draw latent x factor information.")] = None,
     log_variances: Annotated[
         str | None, Option(metavar="FILE", help="For mig_sampled; shaped as the codes.")
+    ] = None,
+    ids: Annotated[
+        str | None,
+        Option("--id", metavar="NAME,...", help="Columns that name rows, if they are not recognised."),
     ] = None,
     bins: Annotated[int, Option(min=2, max=10_000)] = 20,
     binning: Annotated[str, Option(help="uniform or quantile.")] = "uniform",
@@ -25,26 +29,28 @@ def score(
         str, Option(help="DCI's importance model: boosting, or the faster forest.")
     ] = "boosting",
 ) -> None:
-    """Score any model's codes against known factors."""
+    """Score any model's codes against known factors. Tables that have ids are joined on them."""
     from favae_jax import metrics
-    from favae_jax.data.tables import read_table
+    from favae_jax.data.tables import read_with_ids
+    from favae_jax.metrics.joining import join
 
     asked = metrics.resolve_names(names)
     if heatmap is not None:
         require_suffix(heatmap, ".png", ".pdf", ".svg")
         refuse_overwriting(heatmap, codes, factors, log_variances, option="--heatmap")
     start()
-    latents = read_table(codes, "codes")
-    values = latents.values.reshape(len(latents.values), 1) if latents.values.ndim == 1 else latents.values
-    known = read_table(factors, "factors", values.shape[-2])
-    spread = None if log_variances is None else read_table(log_variances, "log_variances").values
+    paths = {"codes": codes, "factors": factors, "log_variances": log_variances}
+    given = {key: path for key, path in paths.items() if path is not None}
+    tables = join(read_with_ids(given, [name.strip() for name in ids.split(",")] if ids else ()))
+    values, known, spread = tables["codes"], tables["factors"], tables.get("log_variances")
+    latents = getattr(values, "columns", None)
+    values = values.reshape(-1, 1) if values.ndim == 1 else values
     active = metrics.active_latents(values, spread) if active_only else None
     scores = metrics.score(
         values,
-        known.values,
+        known,
         asked,
         log_variances=spread,
-        factor_names=known.names,
         active=active,
         bins=bins,
         binning=binning,
@@ -57,6 +63,6 @@ def score(
         from favae_jax.report import charts, figures
 
         table = charts.information_table(
-            values, known.values, latents.names, known.names, bins=bins, binning=binning
+            values, known, None if latents is None else list(latents), None, bins=bins, binning=binning
         )
         figures.save_figure(charts.draw_information(table), heatmap)

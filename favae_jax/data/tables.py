@@ -1,17 +1,29 @@
-"""Tables of codes or factors from .npy, .npz and .csv files."""
+"""Tables of codes or factors from NumPy, CSV and Parquet files."""
 
 import os
+import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from favae_jax.data.delimited import split_text
+from favae_jax.data.delimited import Sheet, split_text
 from favae_jax.data.folders import blaming
-from favae_jax.data.limits import read_whole
+from favae_jax.data.limits import check_bytes, read_whole
+from favae_jax.errors import unknown
+from favae_jax.metrics.joining import INDEX_NAMES, before_latents, is_id_name, plain_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ARRAYS, TEXTS = (".npy", ".npz"), (".csv", ".tsv")
+#: `files.write_table` puts a quote before text that a spreadsheet would take for a formula.
+_GUARD = re.compile(r"^'(?=\s*[=+\-@])")
+#: Digits that would not read back as typed, because of a leading zero or too many of them.
+_DIGITS, _UNLIKE_NUMBER = r"^\d+$", r"^0\d|^\d{19}"
 
 
 class Table(NamedTuple):
@@ -32,13 +44,96 @@ def read_table(path: str | os.PathLike[str], key: str | None = None, rows: int |
     """
     path = Path(path)
     with blaming(path):
-        if path.suffix.lower() in (".npy", ".npz"):
+        if path.suffix.lower() in ARRAYS:
             return _read_array(path, key)
-        if path.suffix.lower() not in (".csv", ".tsv"):
+        if path.suffix.lower() not in TEXTS:
             raise ValueError("expected a .npy, .npz, .csv or .tsv file")
         sheet = split_text(read_whole(path), rows=rows).without_row_numbers()
         columns = [column.astype(str) if column.dtype == object else column for column in sheet.values()]
         return Table(_side_by_side(columns), sheet.names)
+
+
+def read_with_ids(paths: Mapping[str, str], ids: Sequence[str] = ()) -> dict[str, Any]:
+    """Read tables that are to be joined: DataFrames whose ids are text as typed, or arrays.
+
+    Args:
+        paths: A file for "codes", then for "factors" and any other key. A key also names the array in an .npz.
+        ids: Columns that name rows, whatever they hold. They become each DataFrame's index.
+    """
+    tables: dict[str, Any] = {}
+    rows = None
+    for key, path in paths.items():
+        with blaming(Path(path)):
+            table = tables[key] = _open(Path(path), key, rows)
+        shape = table.lines.shape if isinstance(table, Sheet) else table.shape
+        rows = rows or shape[-2:][0]
+    codes = _names(tables["codes"])
+    # A column of floats before z0 could be a latent, unless the factors have it too.
+    shared = set(before_latents(codes)) & set(_names(tables.get("factors")))
+    texts = {plain_name(name) for name in (*ids, *shared)}
+    for name in ids:
+        if name not in codes:
+            raise unknown("column of the codes", name, codes)
+    for key, table in tables.items():
+        if isinstance(table, Sheet):
+            with blaming(Path(paths[key])):
+                table = _frame(table, lambda name: is_id_name(name) or plain_name(name) in texts)
+        index = [name for name in ids if name in _names(table)]
+        tables[key] = table.set_index(index) if index else table
+    return tables
+
+
+def _open(path: Path, key: str, rows: int | None) -> "Sheet | pd.DataFrame | np.ndarray":
+    import pandas as pd
+    import pyarrow.parquet
+
+    if path.suffix.lower() in TEXTS:
+        return split_text(read_whole(path), rows=rows)
+    if path.suffix.lower() in ARRAYS:
+        values, names = _read_array(path, key)
+        return values if names is None else pd.DataFrame(values, columns=names).infer_objects()
+    if path.suffix.lower() != ".parquet":
+        raise ValueError("expected a .npy, .npz, .csv, .tsv or .parquet file")
+    with pyarrow.parquet.ParquetFile(os.fspath(path)) as file:
+        check_bytes(8 * file.metadata.num_rows * file.metadata.num_columns, "the table")
+        frame = file.read().to_pandas()
+    # A saved index is a column, as in a CSV file. Only a range of row numbers is stored without being asked for.
+    levels = [INDEX_NAMES[0] if name is None else name for name in frame.index.names]
+    return frame.reset_index(
+        drop=isinstance(frame.index, pd.RangeIndex) and not frame.index.name, names=levels
+    )
+
+
+def _names(table: Any) -> list[Any]:
+    return list((table.names or ()) if isinstance(table, Sheet) else getattr(table, "columns", ()))
+
+
+def _frame(sheet: Sheet, is_text: Callable[[str], bool]) -> Any:
+    """A DataFrame of numbers and text. Without a header there are no ids, and the result is an array."""
+    import pandas as pd
+    import pyarrow.compute as pc
+
+    if sheet.names is None:
+        return _side_by_side(sheet.values())
+    names, columns = [_GUARD.sub("", name) or INDEX_NAMES[0] for name in sheet.names], []
+    for name, cells in zip(names, sheet.cells, strict=True):
+        is_spelled = (
+            pc.all(pc.match_substring_regex(cells[:8], _DIGITS)).as_py()
+            and pc.any(pc.match_substring_regex(cells, _UNLIKE_NUMBER)).as_py()
+            and pc.all(pc.match_substring_regex(cells, _DIGITS)).as_py()
+        )
+        if is_text(name) or is_spelled:
+            column = np.array(cells.to_pylist(), object)
+            if (column == "").any():
+                raise ValueError(
+                    f"line {sheet.lines[(column == '').argmax()]} has no value in column {name!r}"
+                )
+        else:
+            [column] = Sheet((name,), [cells], sheet.lines).values()
+        columns.append([_GUARD.sub("", cell) for cell in column] if column.dtype == object else column)
+    if len(set(names)) < len(names):
+        raise ValueError(f"two columns are named {max(names, key=names.count)!r}")
+    return pd.DataFrame(dict(zip(names, columns, strict=True)))
 
 
 def _read_array(path: Path, key: str | None) -> Table:

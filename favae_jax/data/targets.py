@@ -11,16 +11,21 @@ from jaxtyping import Float, Int
 
 from favae_jax.data.dataset import Dataset
 from favae_jax.metrics.errors import ScoreWarning, UndefinedScoreError
-from favae_jax.metrics.factors import named_factors
+from favae_jax.metrics.factors import MOST_FLOAT_CLASSES, named_factors
 
 
 def labels_of(data: Dataset) -> tuple[Int[np.ndarray, "N K"], tuple[str, ...]]:
-    """The class indices and names of the factors that vary, as the metrics count them."""
+    """The class indices and names of the factors that vary. Unlike a score, a label can be rare."""
     with (
         contextlib.suppress(UndefinedScoreError),
         warnings.catch_warnings(action="ignore", category=ScoreWarning),
     ):
-        factors, names = named_factors(data.factors, np.empty((len(data), 0)), names=data.factor_names)
+        factors, names = named_factors(
+            data.factors,
+            np.empty((len(data), 0)),
+            names=data.factor_names,
+            max_float_classes=MOST_FLOAT_CLASSES,
+        )
         return np.asarray(factors.classes).T, names
     return np.empty((len(data), 0), np.int32), ()
 

@@ -5,12 +5,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.metrics.arrays import AnyArray, Data, as_codes, check_same_shape, is_traced, narrow
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.moments import variance
 from favae_jax.metrics.program import run
 
 THRESHOLD = 0.01
 
 
+@joins_rows
 def mean_kl(means: Data, log_variances: Data) -> Float[Array, "... D"]:
     """Each latent's KL to N(0, 1) in nats, averaged over the posteriors (..., N, D)."""
     means, log_variances = as_codes(means, "means"), as_codes(log_variances, "log_variances")
@@ -18,6 +20,7 @@ def mean_kl(means: Data, log_variances: Data) -> Float[Array, "... D"]:
     return run(_mean_kl, {"means": means, "log_variances": log_variances})
 
 
+@joins_rows
 def active_latents(
     codes: Data, log_variances: Data = None, *, threshold: float = THRESHOLD
 ) -> Bool[AnyArray, "... D"]:

@@ -5,11 +5,13 @@ from jaxtyping import Array, Float
 
 from favae_jax.metrics.arrays import Data, as_codes
 from favae_jax.metrics.errors import require
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import ratio
 from favae_jax.metrics.moments import covariance
 from favae_jax.metrics.program import run
 
 
+@joins_rows
 def total_correlation(codes: Data, *, active: Data = None) -> Float[Array, "..."]:
     """Total correlation in nats of a Gaussian fitted to the codes (..., N, D) (Locatello et al., 2019).
 
@@ -18,10 +20,14 @@ def total_correlation(codes: Data, *, active: Data = None) -> Float[Array, "..."
     """
     codes = as_codes(codes, active=active)
     samples, latents = codes.shape[-2:]
-    require(samples > latents, f"needs more samples than latents, but codes have shape {codes.shape}")
+    require(
+        samples >= 2 * latents,
+        f"needs more samples than latents, twice as many, but codes have shape {codes.shape}",
+    )
     return run(_total_correlation, {"codes": codes})
 
 
+@joins_rows
 def wasserstein_correlation(codes: Data, *, active: Data = None) -> Float[Array, "..."]:
     """The squared Wasserstein distance from that Gaussian to the product of its marginals.
 

@@ -9,10 +9,12 @@ from jaxtyping import Array, Float, Int
 from favae_jax.metrics.arrays import Data, as_codes, as_floats, narrow
 from favae_jax.metrics.errors import InputError, check_count
 from favae_jax.metrics.factors import BINS, Factors, as_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.program import map_in_blocks, run
 from favae_jax.metrics.sorting import count_below, sort
 
 
+@joins_rows
 def l2(codes: Data, targets: Data) -> Float[Array, "..."]:
     """The mean Euclidean distance from codes (..., N, D) to the values (N, D) they should take.
 
@@ -24,6 +26,7 @@ def l2(codes: Data, targets: Data) -> Float[Array, "..."]:
     return run(_l2, {"codes": codes}, targets, spreading={"codes": codes, "targets": targets})
 
 
+@joins_rows
 def retrieval_map(
     codes: Data,
     factors: Data,

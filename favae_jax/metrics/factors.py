@@ -1,6 +1,8 @@
 """Ground-truth factors of any type, as class indices."""
 
+import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -13,7 +15,7 @@ from favae_jax.metrics.arrays import AnyArray, Data, as_array, is_traced
 from favae_jax.metrics.errors import InputError, ScoreWarning, check_count, require
 
 BINS = 20
-#: A float factor with more distinct values than this is continuous.
+#: A float factor with more distinct values than this is continuous, however many rows there are.
 MOST_FLOAT_CLASSES = 100
 
 
@@ -36,6 +38,17 @@ class Factors:
 
     def rows(self, index: slice | AnyArray) -> "Factors":
         return Factors(self.packed[:, index], self.sizes)
+
+    def has_rows(self, per_class: int) -> bool:
+        """Whether every factor has so many rows for each class, on average."""
+        return self.packed.shape[1] >= per_class * max(self.sizes)
+
+    def require_rows(self, per_class: int) -> None:
+        """Call a score undefined on fewer rows, where noise would earn much of it."""
+        require(
+            self.has_rows(per_class),
+            f"needs {per_class} rows for each class, but has {self.packed.shape[1]} for {max(self.sizes)} classes",
+        )
 
     def in_range(self) -> Bool[Array, ""]:
         return jnp.all(self.packed.max(1) < np.array(self.sizes, self.packed.dtype))
@@ -84,7 +97,7 @@ class Factors:
 def as_factors(
     factors: Data, codes: AnyArray, sizes: Sequence[int] | None = None, bins: int = BINS
 ) -> Factors:
-    """Class indices for the factors of `codes`, without the constant factors."""
+    """Class indices for the factors of `codes`, without those that are constant or name rows."""
     return factors if isinstance(factors, Factors) else named_factors(factors, codes, sizes, bins)[0]
 
 
@@ -94,8 +107,13 @@ def named_factors(
     sizes: Sequence[int] | None = None,
     bins: int = BINS,
     names: Sequence[str] | None = None,
+    max_float_classes: int | None = None,
 ) -> tuple[Factors, tuple[str, ...]]:
-    """As `as_factors`, with the names of the factors that were kept."""
+    """As `as_factors`, with the names of the factors that were kept.
+
+    Given `max_float_classes`, the number of rows decides nothing: only floats with more distinct values than that
+    are binned, and classes of one row are kept.
+    """
     require(factors is not None, "needs factors")
     check_count("bins", bins, 2)
     table = factors if hasattr(factors, "iloc") else as_array(factors, "factors")
@@ -113,6 +131,8 @@ def named_factors(
             raise InputError(f"{option} has {len(given)} entries for {count} factors")
 
     classes: AnyArray
+    rows = len(table)
+    max_classes = rows // 2 if sizes is None and max_float_classes is None else np.inf
     if sizes is not None:
         classes = _stated_classes(as_array(table, "factors").reshape(-1, count).T, sizes, names)
     elif is_traced(table):
@@ -121,14 +141,27 @@ def named_factors(
             "factor_sizes=(...), or close over a concrete array"
         )
     else:
-        indices, sizes = zip(*map(_class_indices, _columns(table), names, [bins] * count), strict=True)
+        if max_float_classes is None:
+            # Floats are classes if each has 4 rows on average, or 2 rows if they are few.
+            max_float_classes = min(MOST_FLOAT_CLASSES, max(rows // 4, BINS), rows // 2)
+            bins = max(min(bins, rows // 2), 2)
+        index = functools.partial(_class_indices, bins=bins, max_float_classes=max_float_classes)
+        indices, sizes = zip(*map(index, _columns(table), names), strict=True)
         classes = np.stack(indices, dtype=np.min_scalar_type(max(sizes)), casting="unsafe")
 
-    kept = [k for k in range(count) if sizes[k] > 1]
-    require(bool(kept), "every factor is constant")
+    kept = [k for k in range(count) if 1 < sizes[k] <= max_classes]
+    constant = ", ".join(name for name, size in zip(names, sizes, strict=True) if size == 1)
+    rare = ", ".join(name for name, size in zip(names, sizes, strict=True) if size > max_classes)
+    why_rare = (
+        f"factors with fewer than 2 rows a class are left out: {rare} "
+        "(give a measurement as floats, to be binned)"
+    )
+    require(bool(kept), why_rare if rare else "every factor is constant")
+    if constant:
+        warnings.warn(f"constant factors are left out: {constant}", ScoreWarning, stacklevel=5)
+    if rare:
+        warnings.warn(why_rare, ScoreWarning, stacklevel=5)
     if len(kept) < count:
-        constant = ", ".join(name for name, size in zip(names, sizes, strict=True) if size == 1)
-        warnings.warn(f"constant factors are left out: {constant}", ScoreWarning, stacklevel=4)
         classes = classes[np.array(kept)]
     return Factors(classes, tuple(int(sizes[k]) for k in kept)), tuple(names[k] for k in kept)
 
@@ -171,7 +204,9 @@ def _columns(table: Data) -> list[np.ndarray]:
     ]
 
 
-def _class_indices(column: np.ndarray, name: str, bins: int) -> tuple[np.ndarray, int]:
+def _class_indices(
+    column: np.ndarray, name: str, bins: int, max_float_classes: int
+) -> tuple[np.ndarray, int]:
     """Each value's rank among the distinct values, and how many there are."""
     if column.dtype == object:
         items = column.tolist()
@@ -191,6 +226,21 @@ def _class_indices(column: np.ndarray, name: str, bins: int) -> tuple[np.ndarray
             return (column if size == len(present) else (present.cumsum() - 1)[column]), size
 
     values = np.unique(column)
-    if column.dtype.kind == "f" and len(values) > MOST_FLOAT_CLASSES:
-        return _class_indices(histogram_labels(column, bins), name, bins)
-    return np.searchsorted(values, column), len(values)
+    if column.dtype.kind == "f" and len(values) > max_float_classes:
+        return _class_indices(histogram_labels(column, bins), name, bins, max_float_classes)
+    indices = np.searchsorted(values, column)
+    if column.dtype.kind in "SU" and (numbers := _as_numbers(values)) is not None:
+        if len(values) > max_float_classes and (numbers % 1).any():
+            return _class_indices(numbers[indices], name, bins, max_float_classes)
+        # 007 and 7 stay two classes.
+        indices = numbers.argsort(stable=True).argsort()[indices]
+    return indices, len(values)
+
+
+def _as_numbers(texts: np.ndarray) -> np.ndarray | None:
+    """The texts' values, if all are finite numbers. Python would read the label 1_2 as 12."""
+    with contextlib.suppress(ValueError):
+        numbers = texts.astype(np.float64)
+        if np.isfinite(numbers).all() and (np.strings.find(texts.astype(str), "_") < 0).all():
+            return numbers
+    return None

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 from favae_jax.metrics.arrays import Data, as_codes, as_mask, as_matrix, check_finite, is_traced, narrow
 from favae_jax.metrics.errors import InputError, check_choice, require, warn_undefined
 from favae_jax.metrics.factors import BINS, as_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import ratio
 from favae_jax.metrics.program import run
 from favae_jax.metrics.splitting import TEST_FRACTION, split_order, training_size
@@ -27,6 +28,7 @@ class DCI(NamedTuple):
     informativeness: Float[Array, "..."]
 
 
+@joins_rows
 def dci(
     codes: Data,
     factors: Data,

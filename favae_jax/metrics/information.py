@@ -13,10 +13,15 @@ from favae_jax.metrics.arrays import AnyArray, Data, as_codes, as_mask, as_matri
 from favae_jax.metrics.errors import ScoreWarning, check_choice, require
 from favae_jax.metrics.factors import BINS, Factors, as_factors
 from favae_jax.metrics.histogram import BINNINGS, binned, joint_counts
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import gap, latent_modularity, masked_mean, ratio
 from favae_jax.metrics.program import matmul, run
 
+#: For scores that compare factors. On fewer rows, any latent seems to inform of the one with the most classes.
+MIN_ROWS_PER_CLASS = 4
 
+
+@joins_rows
 def mutual_information(
     codes: Data,
     factors: Data,
@@ -41,6 +46,7 @@ def mutual_information(
     return _run_binned(_matrix, {"codes": codes}, factors, bins, binning, normalize=normalize)
 
 
+@joins_rows
 def mig(
     codes: Data,
     factors: Data,
@@ -63,6 +69,7 @@ def mig(
     return _run_binned(_mig, {"codes": codes}, factors, bins, binning)
 
 
+@joins_rows
 def mig_sup(
     codes: Data,
     factors: Data,
@@ -80,9 +87,11 @@ def mig_sup(
     codes = as_codes(codes)
     factors = as_factors(factors, codes, factor_sizes, bins)
     require(len(factors.sizes) > 1, "MIG-sup needs at least two factors")
+    factors.require_rows(MIN_ROWS_PER_CLASS)
     return _run_binned(_mig_sup, {"codes": codes, "active": as_mask(active, codes)}, factors, bins, binning)
 
 
+@joins_rows
 def modularity(
     codes: Data,
     factors: Data,
@@ -100,6 +109,7 @@ def modularity(
     codes = as_codes(codes)
     factors = as_factors(factors, codes, factor_sizes, bins)
     require(len(factors.sizes) > 1, "modularity needs at least two factors")
+    factors.require_rows(MIN_ROWS_PER_CLASS)
     return _run_binned(
         _modularity, {"codes": codes, "active": as_mask(active, codes)}, factors, bins, binning
     )

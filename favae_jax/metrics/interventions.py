@@ -15,6 +15,7 @@ from favae_jax.metrics import logistic
 from favae_jax.metrics.arrays import Data, as_codes, check_key, narrow
 from favae_jax.metrics.errors import check_count, require
 from favae_jax.metrics.factors import BINS, Factors, as_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.moments import center, variance
 from favae_jax.metrics.program import map_in_blocks, run
 from favae_jax.metrics.sorting import take
@@ -22,6 +23,8 @@ from favae_jax.metrics.sorting import take
 BATCH_SIZE = 64
 TRAIN_BATCHES = 10_000
 TEST_BATCHES = 5_000
+#: Batches from smaller classes repeat the same rows, which gives the factor away whatever the codes are.
+MIN_ROWS_PER_CLASS = 20
 
 
 class FactorVAEScore(NamedTuple):
@@ -30,6 +33,7 @@ class FactorVAEScore(NamedTuple):
     active_latents: Float[Array, "..."]
 
 
+@joins_rows
 def factor_vae_score(
     codes: Data,
     factors: Data,
@@ -59,6 +63,7 @@ def factor_vae_score(
     )
 
 
+@joins_rows
 def beta_vae_score(
     codes: Data,
     factors: Data,
@@ -94,6 +99,7 @@ def _sizes(factors: Factors, batch_size: int, train_batches: int, test_batches: 
     check_count("train_batches", train_batches)
     check_count("test_batches", test_batches)
     require(len(factors.sizes) > 1, "needs at least two factors to tell apart")
+    factors.require_rows(MIN_ROWS_PER_CLASS)
     return _Sizes(batch_size, train_batches, test_batches)
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from favae_jax.metrics.arrays import Data, as_codes
 from favae_jax.metrics.errors import require
 from favae_jax.metrics.factors import BINS, Factors, as_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import gap, ratio
 from favae_jax.metrics.moments import covariance
 from favae_jax.metrics.program import loop_state, map_in_blocks, matmul, run
@@ -18,6 +19,7 @@ from favae_jax.metrics.splitting import TEST_FRACTION, split_order, training_siz
 SVM_COST = 0.01
 
 
+@joins_rows
 def sap(
     codes: Data,
     factors: Data,
@@ -37,6 +39,7 @@ def sap(
     return run(_sap, {"codes": codes}, factors)
 
 
+@joins_rows
 def sap_discrete(
     codes: Data,
     factors: Data,

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float
 from favae_jax.metrics.activity import THRESHOLD
 from favae_jax.metrics.arrays import Data, as_codes, as_floats, narrow
 from favae_jax.metrics.errors import InputError, check_choice, require
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import one_to_one
 from favae_jax.metrics.moments import standardize
 from favae_jax.metrics.program import loop_state, map_along, map_in_blocks, matmul, run
@@ -16,6 +17,7 @@ from favae_jax.metrics.sorting import ranks
 LASSO_PENALTY = 0.1
 
 
+@joins_rows
 def udr(
     means: Data, kl: Data = None, method: str = "lasso", *, kl_threshold: float = THRESHOLD
 ) -> Float[Array, "... M"]:

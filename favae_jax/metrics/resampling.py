@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from favae_jax.metrics.arrays import Data, as_codes, as_mask, check_key
 from favae_jax.metrics.errors import InputError, check_count
 from favae_jax.metrics.factors import BINS, Factors, as_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.program import map_in_blocks, run
 
 
@@ -21,6 +22,7 @@ class Interval(NamedTuple):
     high: Any
 
 
+@joins_rows
 def bootstrap(
     metric: Callable[..., Any],
     codes: Data,

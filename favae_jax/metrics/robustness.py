@@ -10,14 +10,18 @@ from jaxtyping import Array, Float, Int
 
 from favae_jax.metrics.arrays import AnyArray, Data, as_codes, is_traced, narrow
 from favae_jax.metrics.factors import BINS, Factors, as_factors, histogram_labels
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import masked_mean, ratio
 from favae_jax.metrics.program import loop_state, map_along, map_in_blocks, run
 from favae_jax.metrics.sorting import take
 
 #: The share of a group's deviations that lie above the quantile taken.
 TAIL = 0.01
+#: Fewer rows stay near their own mean, whatever the latent.
+MIN_ROWS_PER_CLASS = 5
 
 
+@joins_rows
 def irs(
     codes: Data,
     factors: Data,
@@ -34,6 +38,7 @@ def irs(
     """
     codes = as_codes(codes, active=active)
     factors = _merge_classes(as_factors(factors, codes, factor_sizes, bins), bins)
+    factors.require_rows(MIN_ROWS_PER_CLASS)
     order, bounds = factors.groups()
     return run(_irs, {"codes": narrow(codes)}, factors, order, bounds, widths=_group_widths(factors, bounds))
 

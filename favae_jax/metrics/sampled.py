@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from favae_jax.metrics.arrays import Data, as_codes, as_mask, check_key, check_same_shape, narrow
 from favae_jax.metrics.errors import check_count, require
 from favae_jax.metrics.factors import BINS, Factors, as_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import gap, ratio
 from favae_jax.metrics.mixtures import mean_log_shares
 from favae_jax.metrics.program import run
@@ -17,6 +18,7 @@ from favae_jax.metrics.program import run
 SAMPLES = 10_000
 
 
+@joins_rows
 def mig_sampled(
     means: Data,
     log_variances: Data,
@@ -49,6 +51,7 @@ def mig_sampled(
     return run(_mig_sampled, members, factors, key, samples=samples)
 
 
+@joins_rows
 def mutual_information_sampled(
     means: Data,
     log_variances: Data,

@@ -20,7 +20,7 @@ from favae_jax.metrics.arrays import (
     check_finite,
     check_same_shape,
 )
-from favae_jax.metrics.concentration import infomec
+from favae_jax.metrics.concentration import WHY_NAN, infomec
 from favae_jax.metrics.correlation import total_correlation, wasserstein_correlation
 from favae_jax.metrics.distances import chunk_sizes, l2, retrieval_map
 from favae_jax.metrics.errors import ScoreWarning, UndefinedScoreError, check_choice, check_count, require
@@ -29,6 +29,7 @@ from favae_jax.metrics.histogram import BINNINGS
 from favae_jax.metrics.importance import MODELS, dci
 from favae_jax.metrics.information import mig, mig_sup, modularity
 from favae_jax.metrics.interventions import beta_vae_score, factor_vae_score
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.predictability import sap, sap_discrete
 from favae_jax.metrics.ranking import udr
 from favae_jax.metrics.robustness import irs
@@ -149,14 +150,14 @@ _METRICS = {
     ),
     "beta_vae": _Metric(lambda r: r.call(beta_vae_score, r.key()), "logistic regression, test accuracy"),
     "explicitness": _Metric(lambda r: r.call(explicitness), "logistic regression, test ROC AUC"),
-    "infomec_modularity": _Metric(
-        lambda r: r.infomec.modularity, _NEIGHBORS, why_nan="needs at least two factors"
-    ),
+    "infomec_modularity": _Metric(lambda r: r.infomec.modularity, _NEIGHBORS, why_nan=WHY_NAN["modularity"]),
     "infomec_explicitness": _Metric(
-        lambda r: r.infomec.explicitness, "logistic regression, training log-loss"
+        lambda r: r.infomec.explicitness,
+        "logistic regression, training log-loss, above chance if rows are few",
+        why_nan=WHY_NAN["explicitness"],
     ),
     "infomec_compactness": _Metric(
-        lambda r: r.infomec.compactness, _NEIGHBORS, why_nan="needs at least two active latents"
+        lambda r: r.infomec.compactness, _NEIGHBORS, why_nan=WHY_NAN["compactness"]
     ),
     "dci_disentanglement": _Metric(
         lambda r: r.dci.disentanglement, _TREES, why_nan="needs at least two factors"
@@ -189,6 +190,7 @@ def resolve_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each for name in asked for each in _GROUPS.get(name, (name,))))
 
 
+@joins_rows
 def score(
     codes: Data,
     factors: Data = None,

@@ -9,12 +9,14 @@ from jaxtyping import Array, Float, Int
 from favae_jax.metrics import logistic
 from favae_jax.metrics.arrays import Data, as_codes, narrow
 from favae_jax.metrics.factors import BINS, Factors, as_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.moments import standardize
 from favae_jax.metrics.program import run
 from favae_jax.metrics.sorting import search, sort, take
 from favae_jax.metrics.splitting import TEST_FRACTION, split_order, training_size
 
 
+@joins_rows
 def explicitness(
     codes: Data,
     factors: Data,

@@ -8,7 +8,8 @@ from jaxtyping import Array, Float, Int
 
 from favae_jax.metrics.arrays import Data, as_codes, is_traced
 from favae_jax.metrics.errors import InputError, require
-from favae_jax.metrics.factors import Factors, as_factors
+from favae_jax.metrics.factors import Factors, named_factors
+from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.program import loop_state, matmul, run, working_set
 
 #: Each of two passes counts the pairs in 2^BITS bins, which together resolve cosines to 5e-7.
@@ -17,6 +18,7 @@ BITS = 11
 MOST_SAMPLES = 2**16
 
 
+@joins_rows
 def equal_error_rate(
     codes: Data, speakers: Data, *, factor_sizes: Sequence[int] | None = None
 ) -> Float[Array, "..."]:
@@ -30,7 +32,9 @@ def equal_error_rate(
     samples = codes.shape[-2]
     if samples > MOST_SAMPLES:
         raise InputError(f"equal_error_rate takes at most {MOST_SAMPLES:,} samples; got {samples:,}")
-    factors = as_factors(speakers, codes, factor_sizes)
+    factors = speakers
+    if not isinstance(factors, Factors):  # a speaker is never binned, and may have one row
+        factors, _ = named_factors(speakers, codes, factor_sizes, max_float_classes=samples)
     if len(factors.sizes) != 1:
         raise InputError(f"speakers must be one column; got {len(factors.sizes)}")
     if not is_traced(factors.classes):
