@@ -112,7 +112,6 @@ def parse(source: Path | str, options: dict[str, Any]) -> None:
     """What a user's own script would call on each file; it checks nothing and builds no dataset."""
     import h5py
     import pandas as pd
-    import pybvh
     import scipy.signal
     import soundfile
     from PIL import Image
@@ -125,7 +124,7 @@ def parse(source: Path | str, options: dict[str, Any]) -> None:
         ".wav": lambda path: scipy.signal.stft(soundfile.read(path)[0], nperseg=400, noverlap=240),
         ".jpg": lambda path: np.asarray(Image.open(path).resize((64, 64))),
         ".h5": lambda path: h5py.File(path)["images"][()],
-        ".bvh": lambda path: pybvh.read_bvh_file(path, world_up="+y"),
+        ".bvh": lambda path: np.loadtxt(path.read_text().partition("Frame Time")[2].splitlines()[1:]),
     }
     for path in source.iterdir() if source.is_dir() else [source]:
         parsers[path.suffix](path)

@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from favae_jax.data.options import ReadOptions
+from favae_jax.data.sources import BUILT_IN_KEYS, built_in_keys
 from favae_jax.errors import UsageError, unknown
 from favae_jax.methods import METHODS, Method
 
@@ -32,6 +33,11 @@ class DataConfig(ReadOptions):
     holdout: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
     holdout_by: str | None = None
     standardise: bool | Literal["auto"] = "auto"
+
+    @property
+    def wanted_factors(self) -> tuple[str, ...]:
+        return (*super().wanted_factors, *filter(None, [self.holdout_by]))
+
     allow_spikes: bool = False
 
 
@@ -143,6 +149,11 @@ def load_config(
                 raise UsageError(f"{key} is given both a value and a sweep ({swept})")
         if isinstance(base.get("settings"), list) and any(key in _flat(entry) for entry in base["settings"]):
             raise UsageError(f"{key} cannot be overridden, because the config's settings list sets it")
+    if isinstance(
+        changes.get("data.source"), str | os.PathLike
+    ):  # keys such as data.length go with their source
+        for key in BUILT_IN_KEYS - built_in_keys(os.fspath(changes["data.source"])):
+            base.pop(f"data.{key}", None)
     flat = base | changes
     if isinstance(flat.get("settings"), list):
         flat["settings"] = [_flat(entry) for entry in flat["settings"]]

@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pydantic_core
@@ -136,7 +136,9 @@ def build_grid(
             raise UsageError("data.source is swept, so a dataset cannot be passed as well")
         own = config.with_values(swept)
         if own.data not in loaded:
-            found = (load or _load)(own.data, data)
+            # Where sources are swept, a key may be meant for only some of them.
+            inherited = DataConfig.model_fields if "data.source" in swept else ()
+            found = load(own.data, data) if load else _load(own.data, data, inherited)
             loaded[own.data], name = found.settings, data_name(found.settings)
             grid.splits[name], grid.specs[name], grid.read_as[name] = found.split, found.spec, found.read_as
         unresolved, kind = own.build_method(), own.method.get("name", "favae")
@@ -173,18 +175,18 @@ def _fields(name: str, method: Method) -> Flat:
     return pydantic_core.to_jsonable_python({"method.name": name, **fields})
 
 
-def _load(config: DataConfig, data: Any) -> TrainingData:
-    data, generated = read_data(config, data)
+def _load(config: DataConfig, data: Any, inherited: Collection[str]) -> TrainingData:
+    data, generated = read_data(config, data, inherited)
     return prepare_data(data, config, generated)
 
 
-def read_data(config: DataConfig, data: Any) -> tuple[Dataset, bool]:
+def read_data(config: DataConfig, data: Any, inherited: Collection[str] = ()) -> tuple[Dataset, bool]:
     """`data` or else the config's source, in training order, and whether a generator made it."""
     generated = data is None and config.source in GENERATORS
     if data is None:
         if not config.source:
             raise UsageError("no data: set data.source to a file or folder, or pass data= in Python")
-        data = read(config.source, config)
+        data = read(config.source, config, inherited)
     else:
         data = given(data, config)
     return data.in_training_order(), generated

@@ -109,7 +109,8 @@ class Run:
         options = data_options(values | (overrides or {}))
         if options.source is None:
             raise UsageError("the run's data came from Python, so it must be given again")
-        return read(options.source, options)
+        inherited = [key.removeprefix("data.") for key in values.keys() - set(overrides or ())]
+        return read(options.source, options, inherited)
 
     def member(self, number: int | None = None) -> Model:
         """A member's model; by default the selected one."""

@@ -1,19 +1,23 @@
-"""Files of named arrays: .npy, .npz, HDF5 and MATLAB. Nothing is unpickled."""
+"""From named arrays to examples: which is the data, and which are its factors and ids."""
 
-import collections
-import io
+import dataclasses
 import math
-import os
-from collections.abc import Iterator, Mapping
+import posixpath
+import re
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from etils import epath
 
-from favae_jax.data.dataset import Dataset, checked_lengths, factor_columns
-from favae_jax.data.limits import MOST_ARRAY_BYTES, check_bytes, read_whole
+from favae_jax.data import axes
+from favae_jax.data.clocks import Hint, hint, rises
+from favae_jax.data.dataset import Columns, factor_columns
+from favae_jax.data.folders import File
+from favae_jax.data.limits import check_bytes
+from favae_jax.data.names import in_runs, is_label, is_whole, names_rows
 from favae_jax.data.options import ReadOptions
-from favae_jax.data.recordings import from_rows, from_steps
+from favae_jax.data.recordings import Recordings
 from favae_jax.data.stored import stored_pixels
 from favae_jax.errors import UsageError, unknown
 
@@ -21,122 +25,191 @@ from favae_jax.errors import UsageError, unknown
 EAGER_BYTES = 2**28
 DSPRITES = ("shape", "scale", "orientation", "x", "y")
 SHAPES3D = ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation")
-#: Frey Faces has an image of this shape in each column.
-FREY = (28, 20, 1)
 TRAJECTORY = ("states", "actions")
-LABELS = ("labels", "label", "y")
+_SPLIT = re.compile(r"(?i)train|test|(?<![a-z])[xy]?(val(id(ation)?)?|dev)(?![a-z])")
+_LABELS = re.compile(r"(?i)(.*/)?_*(y|factors|labels?|class(es)?|targets?)_*")
+_ABOUT = re.compile(r"(?i)(.*/)?(lengths|(factor|ch|channel|feature|class)_?names|channels|columns)")
+
+#: Each array has a `shape` and a `dtype`, and may still be on disk.
+Arrays = Mapping[str, Any]
 
 
-def read_numpy(path: epath.Path, options: ReadOptions) -> Dataset:
-    """One array, or an archive with `x` and optionally `factors`, `factor_names` and `lengths`."""
-    with path.open("rb") as file:
-        if not file.read(6).startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
-            raise UsageError("it is not a NumPy file")
-    local = os.path.isfile(path)
-    try:
-        source = os.fspath(path) if local else io.BytesIO(read_whole(path, MOST_ARRAY_BYTES))
-        stored = np.load(source, "r" if local else None, allow_pickle=False)
-    except ValueError as error:
-        if "object" in str(error).lower():
-            raise UsageError("it holds Python objects, and pickles are never loaded") from None
-        raise UsageError(f"it is truncated or damaged ({error})") from None
-    if isinstance(stored, np.ndarray):
-        return _dataset(path, {"x": stored}, "x", options)
-    with stored:
-        check_bytes(sum(member.file_size for member in stored.zip.infolist()), "its arrays")
-        if _is_trajectories(stored, options):
-            return _trajectories(path, stored, options)
-        name = options.array or ("imgs" if "latents_classes" in stored and "x" not in stored else "x")
-        if name not in stored:
-            raise UsageError(f"it has no array named {name!r}, only {stored.files}; choose with data.array")
-        return _dataset(path, stored, name, options)
+@dataclasses.dataclass(frozen=True)
+class Images:
+    """Images or clips with their channels last, in the type in which they were stored."""
+
+    x: Any
+    factors: Columns = dataclasses.field(default_factory=dict)
+    ids: Columns = dataclasses.field(default_factory=dict)
 
 
-def read_hdf5(path: epath.Path, options: ReadOptions) -> Dataset:
-    """Arrays in any group, by their paths."""
-    import h5py
-
-    with path.open("rb") as raw:
-        if raw.read(6) == b"MATLAB":
-            raise UsageError("MATLAB's -v7.3 files are not read; save it with -v7")
-    # The file stays open for as long as any of its arrays is in use.
-    file, paths = h5py.File(os.fspath(path), "r"), list[str]()
-    file.visit(paths.append)
-    arrays = {name: file[name] for name in paths if isinstance(file[name], h5py.Dataset) and file[name].shape}
-    return _guessed(path, arrays, options)
-
-
-def read_matlab(path: epath.Path, options: ReadOptions) -> Dataset:
-    """Numeric arrays, or cells with one sequence each; a structure's fields are named like `consts/labels`."""
-    import scipy.io
-
-    content = read_whole(path)
-    try:
-        variables = scipy.io.loadmat(io.BytesIO(content))
-    except NotImplementedError:
-        raise UsageError("MATLAB's -v7.3 files are not read; save it with -v7") from None
-    except (scipy.io.matlab.MatReadError, OSError, ValueError, TypeError, IndexError) as error:
-        raise UsageError(f"it is not a whole MATLAB file ({error})") from None
-    arrays = dict(_variables(variables))
-    if list(arrays) == ["ff"] and arrays["ff"].dtype == np.uint8 and len(arrays["ff"]) == math.prod(FREY):
-        return Dataset(arrays["ff"].T.reshape(-1, *FREY))
-    return _guessed(path, arrays, options)
-
-
-def _variables(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    for name, value in variables.items():
-        if not isinstance(value, np.ndarray) or not value.size or name.startswith("__"):
-            continue
-        if value.dtype.names:
-            if value.size == 1:
-                yield from _variables(
-                    {key: value[key].item() for key in value.dtype.names}, f"{prefix}{name}/"
-                )
-        elif value.dtype == object and all(np.size(cell) == 1 for cell in value.flat):
-            yield prefix + name, np.array([np.asarray(cell).item() for cell in value.flat])
-        else:  # MATLAB has no vectors, only matrices of one row or column
-            yield prefix + name, value.ravel() if value.ndim == 2 and 1 in value.shape else value
+def from_arrays(arrays: Arrays, file: File, options: ReadOptions) -> Recordings | Images:
+    """The examples in a file's arrays."""
+    if not options.array and "x" not in arrays and all(name in arrays for name in TRAJECTORY):
+        return _trajectories(arrays, options)
+    name = _chosen(arrays, options.array)
+    x = arrays[name] if hasattr(arrays[name], "ndim") else np.asarray(arrays[name])
+    if x.dtype == object and isinstance(x, np.ndarray):
+        factors, ids = _described(arrays, name, len(x))
+        return Recordings.of_rows(time_first(list(x), options.axes), factors=factors, ids=ids)
+    if x.dtype.kind not in "biuf" or not x.size or not x.ndim:
+        raise UsageError(f"the data must be an array of real numbers, not {x.dtype} of shape {x.shape}")
+    if options.axes:
+        order = axes.checked(options.axes, x.shape)
+    elif "lengths" in arrays and x.ndim in (2, 3) and not options.resolution:
+        order = "NTC"[: x.ndim]
+    else:
+        labels = [
+            _loaded(arrays[key])
+            for key in _beside(arrays, name)
+            if _are_labels(key) and not _is_opaque(arrays[key])
+        ]
+        labels = [
+            column.reshape(len(column), -1)[:, 0]
+            for column in labels
+            if column.ndim and column.shape != x.shape
+        ]
+        order = axes.guessed(x, labels, options, name in ("imgs", "images"), file.alone)
+    sizes = dict(zip(order, x.shape, strict=True))
+    factors, ids = (
+        _described(arrays, name, sizes.get("N", 1)) if "N" in order else _of_one(arrays, name, sizes.get("T"))
+    )
+    if "H" in order:
+        if x.nbytes > EAGER_BYTES and file.local and file.alone and order[0] == "N":
+            return Images(
+                stored_pixels(x, order, file.local, name, bool(_dsprites(arrays, name))), factors, ids
+            )
+        return Images(np.ascontiguousarray(axes.arranged(_loaded(x), order)), factors, ids)
+    stepwise = {} if "N" in order else _stepwise(arrays, name, sizes["T"])
+    x = np.ascontiguousarray(axes.arranged(_loaded(x), order))
+    return Recordings.of_padded(x, _stored(arrays, "lengths"), factors=factors, ids=ids, stepwise=stepwise)
 
 
-def _guessed(path: epath.Path, arrays: dict[str, Any], options: ReadOptions) -> Dataset:
-    """The data is `x`, or the only array that could be. Without `factors`, arrays with a value a row stand in."""
-    if _is_trajectories(arrays, options):
-        return _trajectories(path, arrays, options)
-    if options.array and options.array not in arrays:
-        raise unknown("array", options.array, arrays)
-    names = [name for name in (options.array, "x", "X", "imgs", "images") if name in arrays][:1] or [
-        name
-        for name, array in arrays.items()
-        if (array.ndim > 1 or (isinstance(array, np.ndarray) and array.dtype == object) or len(arrays) == 1)
-        and name.lower() not in ("factors", *LABELS)
+def time_first(cells: Sequence[Any], order: str | None) -> list[np.ndarray]:
+    """Sequences as (steps, channels). By default time is the axis whose length differs, or else the longer one."""
+    if order:
+        own = order.upper().removeprefix("N")
+        return [axes.arranged(np.asarray(cell), axes.checked(own, np.shape(cell)))[0] for cell in cells]
+    cells = [np.atleast_2d(cell) for cell in cells]
+    rows, columns = ({cell.shape[axis] for cell in cells} for axis in (0, 1))
+    across = len(rows) == 1 and (len(columns) > 1 or max(columns) > max(rows))
+    return [cell.T for cell in cells] if across else cells
+
+
+def _are_labels(name: str) -> bool:
+    return bool(_LABELS.fullmatch(_SPLIT.sub("", name)))
+
+
+def _is_opaque(array: Any) -> bool:
+    """Whether an array holds cells or pickles. HDF5's objects are text."""
+    return array.dtype == object and not hasattr(array, "asstr")
+
+
+def _chosen(arrays: Arrays, wanted: str | None) -> str:
+    """The data is `x`, or else the only array that could be."""
+    if wanted and wanted.lstrip("/") not in arrays:
+        raise unknown("array", wanted, arrays)
+    shaped = {name: array for name, array in arrays.items() if math.prod(array.shape) > 1}
+    names = [name for name in (wanted and wanted.lstrip("/"), "x", "X", "imgs", "images") if name in arrays][
+        :1
     ]
+    possible = [
+        name for name in shaped if not _are_labels(name) and hint(posixpath.basename(name)) > Hint.SHORT
+    ]
+    names = names or [name for name in possible if len(arrays[name].shape) > 1 or _is_opaque(arrays[name])]
+    names = names or [name for name in possible if arrays[name].dtype.kind in "iuf"] or list(shaped)
     if len(names) != 1:
         listed = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:12]) or "none"
         raise UsageError(f"choose the array that holds the data with data.array; it has: {listed}")
-    name, count = str(names[0]), len(arrays[str(names[0])])
+    return str(names[0])
+
+
+def _beside(arrays: Arrays, name: str) -> list[str]:
+    """The other arrays that may describe the data's rows: not `y_test` where the data is `x_train`."""
+
+    def split(key: str) -> str:
+        return found[0].lower().lstrip("xy")[:3] if (found := _SPLIT.search(key)) else ""
+
+    own = split(name)
+    return [
+        key
+        for key in arrays
+        if key != name and not _ABOUT.fullmatch(key) and (not own or split(key) in ("", own))
+    ]
+
+
+def _dsprites(arrays: Arrays, name: str) -> str | None:
+    return next(
+        (key for key in ("latents_classes", "latents/classes") if key in arrays and name == "imgs"), None
+    )
+
+
+def _named_factors(arrays: Arrays, count: int) -> Columns:
+    names = _stored(arrays, "factor_names")
+    return factor_columns(_stored(arrays, "factors"), None if names is None else names.tolist(), count)
+
+
+def _described(arrays: Arrays, name: str, count: int) -> tuple[Columns, Columns]:
+    """The factors and the ids. Without `factors`, every array with a value for each row stands in."""
+    if key := _dsprites(arrays, name):  # whose first factor is its one colour
+        return factor_columns(_loaded(arrays[key])[:, 1:], DSPRITES, count), {}
     if name == "images" and "labels" in arrays and arrays["labels"].shape == (count, len(SHAPES3D)):
-        columns = factor_columns(_loaded(arrays["labels"]), SHAPES3D, count)
-        return _dataset(path, arrays, name, options, columns)
-    if {"factors", "latents/classes"} & set(arrays):
-        return _dataset(path, arrays, name, options)
-    columns = {}
-    for key, array in arrays.items():
-        if key in (name, "lengths") or len(array) != count or key.lower() in ("t", "time"):
+        return factor_columns(_loaded(arrays["labels"]), SHAPES3D, count), {}
+    factors, ids = Columns(), Columns()
+    for key in _beside(arrays, name):
+        shape = arrays[key].shape
+        if shape[:1] != (count,) or key == "factors" or arrays[key].dtype.kind in "MmVc":
             continue
-        if array.ndim == 1 and (array.dtype != object or not isinstance(array, np.ndarray)):
-            columns[key] = _loaded(array)
-        elif array.ndim == 2 and key.lower() in LABELS:
-            columns |= {f"{key}_{k}": column for k, column in enumerate(_loaded(array).T)}
-    return _dataset(path, arrays, name, options, columns or None)
+        if _is_opaque(arrays[key]):
+            if _are_labels(key):
+                warnings.warn(
+                    f"{key} holds Python objects or cells, so it is not read as a factor", stacklevel=2
+                )
+        elif len(shape) == 1 and not _is_clock(key, column := _loaded(arrays[key])):
+            (ids if names_rows(key, column) else factors)[key] = column
+        elif len(shape) == 2 and _are_labels(key) and shape != arrays[name].shape[:2]:
+            factors |= {f"{key}_{k}": column for k, column in enumerate(_loaded(arrays[key]).T)}
+    return _named_factors(arrays, count) or factors, ids
 
 
-def _is_trajectories(arrays: Mapping[str, Any], options: ReadOptions) -> bool:
-    return not options.array and "x" not in arrays and all(name in arrays for name in TRAJECTORY)
+def _is_clock(name: str, column: np.ndarray) -> bool:
+    said = hint(posixpath.basename(name))
+    return said <= Hint.SHORT or (
+        said == Hint.MENTION and column.dtype.kind in "iuf" and rises(np.diff(column))
+    )
 
 
-def _trajectories(path: epath.Path, arrays: Mapping[str, Any], options: ReadOptions) -> Dataset:
+def _of_one(arrays: Arrays, name: str, steps: int | None) -> tuple[Columns, Columns]:
+    """The factors of a file that holds one example."""
+    if "factors" in arrays and arrays["factors"].shape[:1] != (steps,):
+        return _named_factors({**arrays, "factors": _loaded(arrays["factors"]).reshape(1, -1)}, 1), {}
+    single = [
+        key
+        for key in _beside(arrays, name)
+        if math.prod(arrays[key].shape) == 1 and not _is_opaque(arrays[key])
+    ]
+    return {key: _loaded(arrays[key]).ravel() for key in single if _are_labels(key) or is_label(key)}, {}
+
+
+def _stepwise(arrays: Arrays, name: str, steps: int) -> Columns:
+    """The labels of one recording's steps. An array that changes all the time is another signal."""
+    if "factors" in arrays:
+        return _named_factors(arrays, steps) if arrays["factors"].shape[:1] == (steps,) else {}
+    return {
+        key: column
+        for key, column in _described(arrays, name, steps)[0].items()
+        if (in_runs(column) and (is_whole(column) or in_runs(column, 32)))
+        or (is_label(key) and is_whole(column))
+    }
+
+
+def _trajectories(arrays: Arrays, options: ReadOptions) -> Recordings:
     """Each state and the action taken in it, side by side. A last state that has no action is left out."""
     states, actions = (np.atleast_3d(_loaded(arrays[name])) for name in TRAJECTORY)
+    if options.axes:
+        states, actions = (
+            axes.arranged(part, axes.checked(options.axes, part.shape)) for part in (states, actions)
+        )
     if (
         {len(arrays[TRAJECTORY[0]].shape), states.ndim, actions.ndim} != {3}
         or len(states) != len(actions)
@@ -144,60 +217,26 @@ def _trajectories(path: epath.Path, arrays: Mapping[str, Any], options: ReadOpti
     ):
         found = " and ".join(str(arrays[name].shape) for name in TRAJECTORY)
         raise UsageError(f"states and actions must be (episodes, steps, size) and match, not {found}")
-    x = np.concatenate([states[:, : actions.shape[1]], actions], 2)
-    data = _dataset(path, collections.ChainMap({"x": x}, arrays), "x", options)  # type: ignore[arg-type]
-    parts = {"state": states, "action": actions}
-    data.channel_names = tuple(f"{kind}_{i}" for kind, part in parts.items() for i in range(part.shape[2]))
-    return data
+    x, parts = (
+        np.concatenate([states[:, : actions.shape[1]], actions], 2),
+        {"state": states, "action": actions},
+    )
+    names = tuple(f"{kind}_{i}" for kind, part in parts.items() for i in range(part.shape[2]))
+    return Recordings.of_padded(
+        x, _stored(arrays, "lengths"), factors=_named_factors(arrays, len(x)), channel_names=names
+    )
+
+
+def _stored(arrays: Arrays, name: str) -> np.ndarray | None:
+    return _loaded(arrays[name]) if name in arrays else None
 
 
 def _loaded(array: Any) -> np.ndarray:
-    check_bytes(array.nbytes, "the array")
+    check_bytes(math.prod(array.shape) * array.dtype.itemsize, "the array")
     if (
         hasattr(array, "asstr")
         and array.dtype.kind in "OS"
         and (array.dtype.metadata or {}).get("vlen", str) in (str, bytes)
     ):
-        return array.asstr()[()].astype(str)
+        return np.asarray(array.asstr()[()]).astype(str)
     return np.array(array) if isinstance(array, np.memmap) else np.asarray(array)
-
-
-def _dataset(
-    path: epath.Path, arrays: Mapping[str, Any], name: str, options: ReadOptions, factors: Any = None
-) -> Dataset:
-    x = arrays[name]
-    names, lengths = (_loaded(arrays[key]) if key in arrays else None for key in ("factor_names", "lengths"))
-    classes = [key for key in ("latents_classes", "latents/classes") if key in arrays and name == "imgs"]
-    if classes:  # dSprites, whose first factor is its one colour
-        factors, names = _loaded(arrays[classes[0]])[:, 1:], np.array(DSPRITES)
-    elif "factors" in arrays and factors is None:
-        factors = _loaded(arrays["factors"])
-    titles = None if names is None or isinstance(factors, dict) else names.tolist()
-    if x.ndim > 3 or (x.ndim == 3 and (options.resolution or name in ("imgs", "images"))):
-        if x.nbytes > EAGER_BYTES and os.path.isfile(path):
-            return Dataset(stored_pixels(x, path, name, bool(classes)), factors, titles, lengths)
-        return Dataset(_loaded(x).reshape(x.shape + (1,) * (x.ndim == 3)), factors, titles, lengths)
-    x = _loaded(x)
-    if x.dtype == object:
-        return from_rows(_time_first(list(x.flat)), factor_columns(factors, titles, x.size), options)
-    if x.dtype.kind not in "biuf" or not x.size or not x.ndim:
-        return Dataset(x)  # which says what is wrong
-    if options.window and x.ndim < 3 and lengths is None:
-        if x[0].size > len(x):
-            raise UsageError(f"with data.window, an array {x.shape} must be one recording (steps, channels)")
-        return from_steps(x, np.array([len(x)]), {}, factor_columns(factors, titles, len(x)), options)
-    lengths = None if lengths is None or x.ndim == 1 else checked_lengths(lengths, x.shape)
-    steps = x if lengths is None else x[np.arange(x.shape[1]) < lengths[:, None]]
-    if x.ndim == 1 or not (options.window or np.isnan(steps).any()):
-        return Dataset(x, factors, titles, lengths)
-    if lengths is None:
-        steps, lengths = x.reshape(-1, *x.shape[2:]), np.full(len(x), x.shape[1])
-    return from_steps(steps, lengths, factor_columns(factors, titles, len(x)), {}, options)
-
-
-def _time_first(cells: list[np.ndarray]) -> list[np.ndarray]:
-    """Time is the axis whose length differs between the cells, or else the longer one."""
-    cells = [np.atleast_2d(cell) for cell in cells]
-    rows, columns = ({cell.shape[axis] for cell in cells} for axis in (0, 1))
-    across = len(rows) == 1 and (len(columns) > 1 or max(columns) > max(rows))
-    return [cell.T for cell in cells] if across else cells

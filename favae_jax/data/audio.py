@@ -12,25 +12,60 @@ import numpy as np
 from jaxtyping import Float32
 from threadpoolctl import threadpool_limits
 
-from favae_jax.data.dataset import Dataset, joined
 from favae_jax.data.folders import Folder, blaming, in_threads
 from favae_jax.data.labels import file_factors
 from favae_jax.data.limits import check_bytes
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.pixels import blocks
-from favae_jax.data.recordings import from_steps
+from favae_jax.data.recordings import Recordings
 from favae_jax.errors import UsageError
 
-SUFFIXES = (".wav", ".flac", ".sph", ".nist", ".ogg", ".aiff")
+#: The formats of libsndfile, other than those whose header is not in the file.
+SUFFIXES = (
+    *(
+        ".wav",
+        ".wave",
+        ".wavex",
+        ".bwf",
+        ".w64",
+        ".rf64",
+        ".flac",
+        ".ogg",
+        ".oga",
+        ".opus",
+        ".mp3",
+        ".mp2",
+        ".mp1",
+    ),
+    *(
+        ".sph",
+        ".nist",
+        ".aiff",
+        ".aif",
+        ".aifc",
+        ".au",
+        ".snd",
+        ".caf",
+        ".avr",
+        ".htk",
+        ".svx",
+        ".8svx",
+        ".iff",
+    ),
+    *(".mpc", ".mpc2k", ".paf", ".pvf", ".sds", ".sf", ".ircam", ".voc", ".wve", ".xi", ".mat4", ".mat5"),
+)
 BANDS, FRAMES_PER_SECOND, WINDOW_SECONDS = 80, 100, 0.025
 LOWEST_RATE, TOP_HERTZ, FLOOR = 1000, 8000, 1e-12
 
 
-def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Dataset:
-    """One sequence (frames, 80) for each file. All have the same bands, whatever their sample rates."""
-    # Some copies of TIMIT keep a converted SA1.WAV.wav beside each SA1.WAV.
+def chosen(files: Sequence[str]) -> list[str]:
+    """Some copies of TIMIT keep a converted SA1.WAV.wav beside each SA1.WAV."""
     originals = set(files)
-    files = [name for name in files if name.removesuffix(".wav") == name or name[:-4] not in originals]
+    return [name for name in files if name.removesuffix(".wav") == name or name[:-4] not in originals]
+
+
+def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Recordings:
+    """One sequence (frames, 80) for each file. All have the same bands, whatever their sample rates."""
     factors = file_factors(folder, files, options)
 
     def measure(name: str) -> tuple[int, int]:
@@ -55,10 +90,9 @@ def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Da
     if not options.top_hertz and top < min(rates.max() / 2, TOP_HERTZ):
         warnings.warn(f"{lowest}, so the bands of every file end at {top:g} Hz", stacklevel=2)
     with threadpool_limits(1):  # the files have a thread each, with which BLAS's own would compete
-        data = from_steps(
-            *joined(in_threads(features, files)), factors, {}, options, {"file": np.array(files)}
-        )
-    return data.replaced(top_hertz=float(top))
+        rows = in_threads(features, files)
+    details = {"settled": {"data.top_hertz": float(top)}}
+    return Recordings.of_rows(rows, factors=factors, ids={"file": np.array(files, object)}, details=details)
 
 
 def log_mel(samples: Float32[np.ndarray, " S"], rate: int, top: float) -> Float32[np.ndarray, "T 80"]:
@@ -98,7 +132,7 @@ def _sound(folder: Folder, name: str) -> Iterator[Any]:
     with blaming(name):
         try:
             # From memory, since soundfile cannot pass on a fault that an archive raises while it reads.
-            with soundfile.SoundFile(io.BytesIO(folder.read(name))) as sound:
+            with soundfile.SoundFile(io.BytesIO(folder.file(name).read())) as sound:
                 yield sound
         except soundfile.LibsndfileError as error:
             raise UsageError(f"it is not a readable sound file ({error.error_string})") from None

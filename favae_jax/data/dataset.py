@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from favae_jax.data.lazy import LazyPixels
 from favae_jax.data.limits import check_bytes
 from favae_jax.data.pixels import check_shape, resize, to_uint8, white
 from favae_jax.errors import UsageError, unknown
+
+Columns = dict[str, np.ndarray]
 
 
 class Dataset:
@@ -33,7 +36,9 @@ class Dataset:
         ranks: Sorting the rows by these gives `in_training_order`; None if they are in that order already.
         classes: For each factor that was given as text, the text of class 0, 1, ...
         channel_names: The columns that the channels came from, if the source was a table.
-        top_hertz: Where the highest band ends, if the source was sound.
+        settled: The keys whose values the reader chose from the source, such as `data.top_hertz`.
+        notes: What the reader ordered the steps by, and what it left out.
+        is_read: Whether a reader made it, so that its axes are in order.
         gaps: How many missing values the reader filled in the source.
 
     Raises:
@@ -50,7 +55,9 @@ class Dataset:
     spans: Int[np.ndarray, "N 2"] | None = None
     ranks: Int[np.ndarray, " N"] | None = None
     channel_names: tuple[str, ...] = ()
-    top_hertz: float | None = None
+    settled: Mapping[str, Any] = types.MappingProxyType({})
+    notes: tuple[str, ...] = ()
+    is_read: bool = False
     gaps: int = 0
 
     def __init__(
@@ -114,8 +121,9 @@ class Dataset:
     @property
     def reading(self) -> dict[str, Any]:
         """The keys under which another source gives the same channels."""
-        keys = {"data.channels": list(self.channel_names), "data.top_hertz": self.top_hertz}
-        return {key: value for key, value in keys.items() if value}
+        return ({"data.channels": list(self.channel_names)} if self.channel_names else {}) | dict(
+            self.settled
+        )
 
     def arrays(self) -> dict[str, Any]:
         """The keyword arguments that rebuild this dataset, as they are saved in an .npz file."""
@@ -275,6 +283,17 @@ def as_text(values: Any) -> np.ndarray:
     return np.fromiter(map(str, values), object, len(values))
 
 
+def numeric_order(texts: np.ndarray) -> np.ndarray | None:
+    """The order of distinct texts as numbers, or None if any is not one."""
+    texts = texts.astype(str)
+    try:
+        numbers = texts.astype(np.float64)
+    except ValueError:
+        return None
+    # Python reads the label 1_2 as 12.
+    return None if (np.char.find(texts, "_") >= 0).any() else np.lexsort((texts, numbers))
+
+
 def _checked_ids(ids: Any, count: int) -> dict[str, np.ndarray] | None:
     if ids is None:
         return None
@@ -327,13 +346,15 @@ def _checked_factors(
 
 
 def _numbers(column: np.ndarray, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    """A factor's values, with strings replaced by their rank, and those strings."""
+    """A factor's values, with strings replaced by their rank, and those strings. Numerals rank as numbers."""
     if column.dtype == object:
         import pandas as pd
 
         column = np.array([np.nan] if pd.isna(column).any() else column.tolist())
     if column.dtype.kind not in "biuf":
         texts, ranks = np.unique(column, return_inverse=True)
+        if texts.dtype.kind in "US" and (order := numeric_order(texts)) is not None:
+            texts, ranks = texts[order], order.argsort()[ranks]
         return ranks, tuple(map(str, texts))
     if not np.isfinite(column).all():
         raise UsageError(f"factor {name!r} has missing or infinite values")

@@ -6,11 +6,12 @@ import csv
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from favae_jax.data.headers import is_number, joined_titles, preamble
 from favae_jax.errors import UsageError
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none")
@@ -31,16 +32,23 @@ class Sheet:
         names: The header, if there is one. Only its first name can be blank.
         cells: An Arrow array of strings for each column, without the header.
         lines: The line of the file that each row is on.
+        skipped: How many rows of only separators came before each row, if any did.
     """
 
     names: tuple[str, ...] | None
     cells: list[Any]
     lines: np.ndarray
+    skipped: np.ndarray | None = None
+
+    @property
+    def titles(self) -> Sequence[str]:
+        """The header, or else 1, 2, ..."""
+        return self.names or [str(k + 1) for k in range(len(self.cells))]
 
     def without(self, column: int) -> Self:
         """The other columns."""
         names = self.names and self.names[:column] + self.names[column + 1 :]
-        return type(self)(names, self.cells[:column] + self.cells[column + 1 :], self.lines)
+        return dataclasses.replace(self, names=names, cells=self.cells[:column] + self.cells[column + 1 :])
 
     def without_row_numbers(self) -> Self:
         """The columns other than the index that pandas or R wrote, which is neither data nor a factor."""
@@ -52,45 +60,58 @@ class Sheet:
             raise UsageError("the header does not name the first column")
         return self
 
-    def values(self, gaps: bool = False) -> list[np.ndarray]:
-        """Each column as int64, float64 or str objects. With `gaps`, a missing number is NaN instead of a fault."""
-        titles = [repr(name) for name in self.names] if self.names else range(1, len(self.cells) + 1)
-        return [
-            _parse(cells, self.lines, f"column {title}", gaps)
-            for cells, title in zip(self.cells, titles, strict=True)
-        ]
+    def values(
+        self,
+        gaps: bool = False,
+        missing: Sequence[str] = (),
+        ids: Collection[str] = (),
+        labels: Collection[str] = (),
+    ) -> list[np.ndarray]:
+        """Each column as int64, float64 or str objects.
 
-    def columns(self, gaps: bool = False) -> dict[str, np.ndarray]:
-        """`values` by name; without a header, the names are 1, 2, ..."""
-        names = self.names or [str(k + 1) for k in range(len(self.cells))]
-        name, count = collections.Counter(name.casefold() for name in names).most_common(1)[0]
+        Args:
+            gaps: Whether a missing number is NaN instead of a fault.
+            missing: Words that mean missing, beside the usual ones.
+            ids: Columns that stay text unless they are plain whole numbers.
+            labels: Columns that stay text where numbers would lose something, as with `007`, or `1.1` beside `1.10`.
+        """
+        absent, columns = (*MISSING, *map(str.lower, missing)) if gaps else (), []
+        for cells, title in zip(self.cells, self.titles, strict=True):
+            typed = _as_typed(cells, title in ids, absent) if title in ids or title in labels else None
+            name = f"column {title!r}" if self.names else f"column {title}"
+            columns.append(_parse(cells, self.lines, name, absent) if typed is None else typed)
+        return columns
+
+    def columns(self, gaps: bool = False, **options: Any) -> dict[str, np.ndarray]:
+        """`values` by title."""
+        name, count = collections.Counter(name.casefold() for name in self.titles).most_common(1)[0]
         if count > 1:
             raise UsageError(f"{count} columns are named {name!r}")
-        return dict(zip(names, self.values(gaps), strict=True))
+        return dict(zip(self.titles, self.values(gaps, **options), strict=True))
 
 
 def split_text(content: bytes, header: bool | None = None, rows: int | None = None) -> Sheet:
-    """Find the separator, the decimal mark and the header; leave out blank rows and columns.
+    """Find the separator, the decimal mark and the header; leave out titles and blank rows and columns.
 
     Args:
         content: UTF-8.
         header: Whether the first row names the columns. By default that is judged from the cells.
         rows: The number of rows expected, which settles a header that could be either.
     """
-    cells, lines = _cells(content)
+    cells, lines, voids = _cells(content)
     cells = _with_decimal_points(cells)
+    names, depth = joined_titles(list(zip(*(column[:6].to_pylist() for column in cells), strict=True)))
     if header is None:
-        sample = [column[:_SAMPLE_ROWS].to_pylist() for column in cells]
-        header = _has_header(sample, None if rows is None else len(lines) == rows + 1)
-    if not header:
-        return Sheet(None, cells, lines)
-    names = tuple(column[0].as_py() for column in cells)
-    if not all(names[1:]):
+        header = depth > 1 or _has_header(cells, None if rows is None else len(lines) == rows + 1)
+    if header and not all(names[1:]):
         raise UsageError(f"line {lines[0]} does not name every column; if it is a title, remove it")
-    return Sheet(names, [column[1:] for column in cells], lines[1:])
+    first = depth if header else 0
+    skipped = np.diff(voids.searchsorted(lines[first:]), prepend=0) if len(voids) else None
+    return Sheet(names if header else None, [column[first:] for column in cells], lines[first:], skipped)
 
 
-def _cells(content: bytes) -> tuple[list[Any], np.ndarray]:
+def _cells(content: bytes) -> tuple[list[Any], np.ndarray, np.ndarray]:
+    """The columns, the line of each row, and the lines that hold only separators."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.csv
@@ -99,21 +120,35 @@ def _cells(content: bytes) -> tuple[list[Any], np.ndarray]:
         content.isascii() or content.decode()
     except UnicodeDecodeError:
         raise UsageError("the text is not UTF-8; save it as CSV UTF-8") from None
-    # `np.savetxt` puts a comment mark before its header.
-    content = content.removeprefix(b"\xef\xbb\xbf").removeprefix(b"# ")
-    head = content[:_SAMPLE_BYTES].splitlines()[:_SAMPLE_ROWS]
-    sample = [line.decode(errors="ignore") for line in head if line.strip()]
+    content = content.removeprefix(b"\xef\xbb\xbf")
+    head = content[:_SAMPLE_BYTES].splitlines(keepends=True)[:_SAMPLE_ROWS]
+    sample = [line.decode(errors="ignore").rstrip("\r\n") for line in head if line.strip()]
     if len(sample) < 2:
         raise UsageError("holds fewer than two rows")
-    separator = _separator(sample[len(sample) // 2])
+    filled = [line for line in sample if line.strip(",;| \t")] or sample
+    middle = filled[len(filled) * 2 // 3]
+    if middle.count(",") > 1 and middle.count(";") == 1 and middle.rstrip().endswith(";"):  # as in WISDM
+        return _cells(re.sub(rb"(?m);[ \t]*(?=\r?$)", b"", content))
+    separator = _separator(middle)
+    if (
+        start := preamble([line.decode(errors="ignore") for line in head[:100]], middle, separator)
+    ) is not None:
+        # Blank lines stand in for the title, so that the others keep their numbers. `np.savetxt` marks its header.
+        rest = content[sum(map(len, head[:start])) :]
+        content = b"\n" * start + re.sub(rb"\A# ?(?![,;|\t])", b"", rest)
+        sample = [
+            line.decode(errors="ignore")
+            for line in content[:_SAMPLE_BYTES].splitlines()[:_SAMPLE_ROWS]
+            if line.strip()
+        ]
     if separator == " ":
         content = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", content)
         sample = [line.strip() for line in sample]
     elif b' "' in content:
         content = re.sub(f'(?m)(^|{separator}) +"'.encode(), rb'\1"', content)
     widths = [_width(line, separator) for line in sample]
-    filled = [width for width, line in zip(widths, sample, strict=True) if line.strip(separator + " ")]
-    names = [str(k) for k in range(np.bincount(filled or widths).argmax())]
+    used = [width for width, line in zip(widths, sample, strict=True) if line.strip(separator + " ")]
+    names = [str(k) for k in range(np.bincount(used or widths).argmax())]
     odd = []
 
     def on_odd_row(row: Any) -> str:
@@ -148,7 +183,14 @@ def _cells(content: bytes) -> tuple[list[Any], np.ndarray]:
             kept |= is_filled
     if kept.sum() < 2:
         raise UsageError("holds fewer than two rows")
-    return cells if kept.all() else [column.filter(kept) for column in cells], lines[kept]
+    if kept.all():
+        return cells, lines, lines[:0]
+    # Arrow gives a blank line as a row of empty cells too, but only a row that was written out is a missing step.
+    blank, voids = lines[~kept], lines[:0]
+    if re.search(rb'[\r\n]( *(""|[,;|\t]))+ *[\r\n]', content):
+        texts = content.splitlines()
+        voids = blank[[bool(texts[line - 1].strip(b" ")) for line in blank]]
+    return [column.filter(kept) for column in cells], lines[kept], voids
 
 
 def _width(line: str, separator: str) -> int:
@@ -164,7 +206,7 @@ def _separator(line: str) -> str:
         if separator in line:
             return separator
     # `np.savetxt` writes spaces by default.
-    return " " if len(line.split()) > 1 and all(map(_is_number, line.split())) else "\t"
+    return " " if sum(map(is_number, line.split())) >= max(len(line.split()) / 2, 2) else "\t"
 
 
 def _with_decimal_points(columns: list[Any]) -> list[Any]:
@@ -189,10 +231,12 @@ def _with_decimal_points(columns: list[Any]) -> list[Any]:
     return changed
 
 
-def _has_header(columns: Sequence[Sequence[str]], has_extra_row: bool | None) -> bool:
-    first = [column[0] for column in columns]
-    numeric = [column for column in columns if _is_number(column[len(column) // 2])]
-    if numeric and not any(_is_number(column[0]) for column in numeric):
+def _has_header(cells: Sequence[Any], has_extra_row: bool | None) -> bool:
+    first, middle = (
+        [column[row].as_py() for column in cells] for row in (0, min(len(cells[0]), _SAMPLE_ROWS) // 2)
+    )
+    numeric = [top for top, cell in zip(first, middle, strict=True) if is_number(cell)]
+    if numeric and not any(map(is_number, numeric)) and not all(top.lower() in MISSING for top in numeric):
         return True
     # pandas names the columns 0, 1, 2, ... by default, after a blank for its index.
     named = first[1:] if not first[0] else first
@@ -201,6 +245,7 @@ def _has_header(columns: Sequence[Sequence[str]], has_extra_row: bool | None) ->
         return False
     if has_extra_row is not None:
         return has_extra_row
+    columns = [column[:_SAMPLE_ROWS].to_pylist() for column in cells]
     if is_counting:
         return not first[0] or not all(cell.lstrip("-").isdigit() for column in columns for cell in column)
     return not any(column[0] in column[1:] for column in columns)
@@ -212,7 +257,19 @@ def distinct_texts(cells: Any) -> tuple[list[str], np.ndarray]:
     return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
 
-def _parse(cells: Any, lines: np.ndarray, name: str, gaps: bool) -> np.ndarray:
+def _as_typed(cells: Any, is_id: bool, missing: Sequence[str]) -> np.ndarray | None:
+    """A column of ids or labels, or None if it is to be parsed like any other."""
+    texts, codes = distinct_texts(cells)
+    if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in texts):
+        return np.array(texts).astype(np.int64)[codes]
+    known = [text for text in texts if text.lower() not in missing]
+    numbers = [float(text) for text in known if is_number(text)]
+    is_lossy = len(set(numbers)) < len(numbers) or any(re.fullmatch(r"0\d+", text) for text in known)
+    is_mixed = 0 < len(numbers) < len(known)
+    return np.array(texts, object)[codes] if "" not in texts and (is_id or is_lossy or is_mixed) else None
+
+
+def _parse(cells: Any, lines: np.ndarray, name: str, missing: Sequence[str]) -> np.ndarray:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -227,23 +284,24 @@ def _parse(cells: Any, lines: np.ndarray, name: str, gaps: bool) -> np.ndarray:
         return None
 
     numbers = cast(cells)
-    if numbers is None and gaps:
-        numbers = cast(pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), "nan", cells))
+    if numbers is None and missing:
+        numbers = cast(pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(missing)), "nan", cells))
     if numbers is not None:
         return numbers
     texts, codes = distinct_texts(cells)
     counts = collections.Counter(dict(zip(texts, np.bincount(codes).tolist(), strict=True)))
-    words = [
-        text for text in texts if not _is_number(text) and text and not (gaps and text.lower() in MISSING)
-    ]
+    words = [text for text in texts if not is_number(text) and text and text.lower() not in missing]
     if words and all(map(_DRESSED.fullmatch, words)):
         raise UsageError(f"line {line(words[0])} has {words[0]!r} in {name}; write plain numbers")
-    if words and 2 * sum(count for text, count in counts.items() if _is_number(text)) > len(cells):
-        raise UsageError(f"line {line(words[0])} has {words[0]!r} in {name}, which otherwise holds numbers")
-    if "" in counts and (words or not gaps):
+    advice = "; if it means that a value is missing, name it with data.missing" if missing else ""
+    if words and 2 * sum(count for text, count in counts.items() if is_number(text)) > len(cells):
+        raise UsageError(
+            f"line {line(words[0])} has {words[0]!r} in {name}, which otherwise holds numbers{advice}"
+        )
+    if "" in counts and (words or not missing):
         raise UsageError(f"line {line('')} has no value in {name}")
     if not words:  # numbers in a form that only Python reads
-        return np.array([float(text) if _is_number(text) else np.nan for text in texts])[codes]
+        return np.array([float(text) if is_number(text) else np.nan for text in texts])[codes]
     # A label typed once as "Heart." among many of "heart" would silently become a class of its own.
     usual: dict[str, str] = {}
     for text, count in counts.most_common():
@@ -251,11 +309,3 @@ def _parse(cells: Any, lines: np.ndarray, name: str, gaps: bool) -> np.ndarray:
         if count == 1 and counts[other] > 1:
             raise UsageError(f"line {line(text)} has {text!r} in {name}, elsewhere spelled {other!r}")
     return np.array(texts, object)[codes]
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return "_" not in cell  # Python reads the label 1_2 as 12

@@ -1,7 +1,12 @@
-"""The files of a folder or a .zip archive."""
+"""Files, alone or in a folder or a .zip archive."""
 
+import bz2
 import contextlib
+import dataclasses
+import gzip
 import hashlib
+import io
+import lzma
 import os
 import re
 import zipfile
@@ -9,15 +14,20 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, Self, TypeVar
 
-from favae_jax.data.limits import MOST_FILES, MOST_TEXT_BYTES, check_bytes
+from etils import epath
+
+from favae_jax.data.limits import MOST_FILES, MOST_TEXT_BYTES, check_bytes, read_whole
 from favae_jax.errors import UsageError
 from favae_jax.machine import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
 HASHED_FILES, HASHED_BYTES = 4096, 2**16
+#: The file by which a run folder is known.
+RUN_MARK = ".favae-writer"
+PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def natural(text: str) -> str:
@@ -26,8 +36,14 @@ def natural(text: str) -> str:
 
 
 def suffix(name: str) -> str:
-    """A file name's ending in lower case, with its dot."""
-    return os.path.splitext(name)[1].lower()
+    """A file name's ending in lower case, with its dot. That of `a.csv.gz` is `.csv`."""
+    rest, ending = os.path.splitext(name.lower())
+    return (os.path.splitext(rest)[1] or ending) if ending in PACKED else ending
+
+
+def stem(name: str) -> str:
+    """A file's name without its suffix, or that of its compression."""
+    return name[: len(name) - len(name.lower()) + name.lower().rindex(suffix(name))]
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -48,23 +64,73 @@ def blaming(name: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(f"{name}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
         raise UsageError(f"{name}: it is truncated or damaged ({error})") from None
     except ValueError as error:
         raise UsageError(f"{name}: {error}") from None
 
 
+@dataclasses.dataclass(frozen=True)
+class File:
+    """One file for a reader, wherever it is kept.
+
+    Attributes:
+        name: Its name, for its suffix.
+        stored: From a limit on its size to its bytes as they are stored.
+        path: Where it is, if it is on this machine and not in an archive.
+        alone: False for one of a folder's files.
+    """
+
+    name: str
+    stored: Callable[[int], bytes]
+    path: str | None = None
+    alone: bool = True
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> Self:
+        """A file on this machine or in a bucket."""
+        path = epath.Path(location).expanduser()
+        return cls(
+            path.name,
+            lambda limit: read_whole(path, limit),
+            os.fspath(path) if os.path.isfile(path) else None,
+        )
+
+    @property
+    def suffix(self) -> str:
+        """The ending that tells its format."""
+        return suffix(self.name)
+
+    @property
+    def local(self) -> str | None:
+        """A path from which a library can read it directly."""
+        return None if self.name.lower().endswith(tuple(PACKED)) else self.path
+
+    def read(self, limit: int = MOST_TEXT_BYTES) -> bytes:
+        """All of it, unpacked if it is compressed."""
+        content = self.stored(limit)
+        if not (unpack := PACKED.get(os.path.splitext(self.name.lower())[1])):
+            return content
+        whole = io.BytesIO()
+        with unpack(io.BytesIO(content)) as file:
+            while whole.write(file.read(2**24)):
+                check_bytes(whole.tell(), "the unpacked file", limit)
+        return whole.getvalue()
+
+
 class Folder:
-    """Files by their relative names, with / between folders, in natural order. Hidden ones are left out."""
+    """Files by their relative names, with / between folders, in natural order. Hidden ones are only counted."""
 
     def __init__(self, path: Path, names: Iterable[str] | None = None, archive: bool = False) -> None:
         self.path = path
         self._archive = zipfile.ZipFile(path) if archive else None
         if names is None:
             names = self._archive.namelist() if self._archive else _walk(path)
-        self.names = []
-        for name in names:
-            if not re.search(r"(^|/)(\.|__MACOSX/)|/$", name):
+        self.names, self.hidden = [], 0
+        for name in (name for name in names if not name.endswith("/")):
+            if re.search(r"(^|/)(\.|__MACOSX/)", name):
+                self.hidden += 1
+            else:
                 self.names.append(name)
             if len(self.names) > MOST_FILES:
                 raise UsageError(f"it holds more than the limit of {MOST_FILES:,} files")
@@ -85,11 +151,15 @@ class Folder:
         except RuntimeError as error:  # a password, or a compression that Python lacks
             raise UsageError(str(error)) from None
 
-    def read(self, name: str) -> bytes:
-        """The whole of one file."""
-        check_bytes(self.size(name), "the file", MOST_TEXT_BYTES)
-        with self.open(name) as file:
-            return file.read()
+    def file(self, name: str) -> File:
+        """One file, for a reader."""
+
+        def stored(limit: int) -> bytes:
+            check_bytes(self.size(name), "the file", limit)
+            with self.open(name) as file:
+                return file.read()
+
+        return File(name, stored, None if self._archive else f"{self.path}/{name}", alone=False)
 
     def identity(self, names: Sequence[str]) -> str:
         """A hash of the files' names and sizes, and of the start of a few thousand. Copying does not change it."""
@@ -106,12 +176,15 @@ class Folder:
 
 
 def _walk(path: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[str]:
-    """Follows links to folders, except those that lead back up."""
+    """Follows links to folders, except those that lead back up. A hidden folder or a run is one hidden name."""
     if (real := path.resolve()) in above:
+        return
+    if prefix and (path / RUN_MARK).exists():
+        yield prefix + RUN_MARK
         return
     with os.scandir(path) as entries:
         for entry in entries:
-            if not entry.is_dir():
+            if not entry.is_dir() or entry.name.startswith("."):
                 yield prefix + entry.name
-            elif not entry.name.startswith("."):
+            else:
                 yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real})

@@ -36,8 +36,9 @@ def _array(path: epath.Path, axes: int) -> np.ndarray:
     return np.frombuffer(values, np.uint8).reshape(shape)
 
 
-def read_idx(path: epath.Path) -> Dataset:
+def read_idx(source: str) -> Dataset:
     """A file such as `train-images-idx3-ubyte.gz`."""
+    path = epath.Path(source).expanduser()
     images = _array(path, 3)[..., None]
     wanted = NAME.sub(r"labels\1idx1-ubyte", path.name).lower()
     found = sorted(

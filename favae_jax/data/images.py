@@ -1,6 +1,7 @@
 """Image files, decoded when they are indexed."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,30 +19,84 @@ from favae_jax.errors import UsageError
 if TYPE_CHECKING:
     from PIL import Image
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+#: Formats that Pillow only recognises, or hands to another program.
+UNREAD = ("EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG", "IPTC")
+#: Formats whose further frames are steps in time, and not layers, thumbnails or other sizes.
+ANIMATED = ("GIF", "TIFF", "PNG", "WEBP", "AVIF", "FLI", "DCX")
 HEADERS_SAMPLED, IMAGES_SAMPLED = 1024, 8
 
 
+@functools.cache
+def suffixes() -> dict[str, str]:
+    """The format of each suffix that Pillow can decode."""
+    from PIL import Image
+
+    known = Image.registered_extensions() | {".mpo": "JPEG"}
+    return {ending: name for ending, name in known.items() if name in Image.OPEN and name not in UNREAD}
+
+
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    """The commonest first, and last the one that has no signature."""
+    return tuple(
+        sorted(set(suffixes().values()), key=lambda name: (name not in ("PNG", "JPEG"), name == "TGA", name))
+    )
+
+
+def chosen(files: Sequence[str]) -> list[str]:
+    """A full copy of CelebA has its photographs up to three times: aligned as JPEG and as PNG, and as taken."""
+    editions = ([name for name in files if f"img_align_celeba{edition}/" in name] for edition in ("", "_png"))
+    return next(filter(None, editions), list(files))
+
+
 def read_images(folder: Folder, files: Sequence[str], options: ReadOptions) -> Dataset:
-    """One row for each file: RGB if any of a sample of them has colour, and otherwise grey."""
-    # A full copy of CelebA also has the photographs before they were aligned, under the same names.
-    files = [name for name in files if "img_align_celeba/" in name] or files
+    """One row for each file, a clip if it has several frames: RGB if any of a sample has colour, and otherwise grey."""
     factors = file_factors(folder, files, options)
 
-    def is_grey(row: int) -> bool:
+    def header(row: int) -> tuple[bool, int]:
         with open_image(folder, files[row]) as image:
+            is_grey = image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
             if image.mode == "P":
-                return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
-            return image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
+                is_grey = not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+            return is_grey, _frames(image)
+
+    def check(row: int, count: int) -> None:
+        if count != steps and not (options.frames and steps > 1):
+            raise UsageError(
+                f"{files[row]} has {count} frame(s), but other files have {steps}; "
+                "data.frames=true takes every frame as an image"
+            )
 
     def decode(row: int) -> np.ndarray:
         with open_image(folder, files[row]) as image:
-            return _pixels(image, grey)
+            check(row, count := _frames(image))
+            if steps == 1:
+                return _pixels(image, grey)
+            clip = []
+            for frame in range(count):
+                image.seek(frame)
+                clip.append(_pixels(image.copy(), grey))
+            return np.stack(clip + clip[-1:] * (steps - count))
 
-    grey = all(map(is_grey, spread(len(files), HEADERS_SAMPLED)))
+    # A stray animation among photographs should be met now, not in the middle of training.
+    gifs = [row for row, name in enumerate(files) if name.lower().endswith(".gif")][:HEADERS_SAMPLED]
+    sampled = spread(len(files), HEADERS_SAMPLED)
+    greys, counts = zip(*map(header, sampled + gifs), strict=True)
+    grey = all(greys[: len(sampled)])
+    if options.frames and max(counts) > 1:
+        counts = tuple(count for _, count in in_threads(header, range(len(files))))
+    steps = max(counts) if options.frames else int(np.median(counts))
+    for row, count in zip(sampled + gifs, counts, strict=False):
+        check(row, count)
     pixels = decoded(decode, files, 1 if grey else 3, options.resolution, folder.identity(files))
-    return Dataset(pixels, factors or None, ids={"file": files})
+    data = Dataset(pixels, factors or None, ids={"file": np.array(files, object)})
+    if min(counts) < steps:  # the shorter clips were padded
+        return data.frames().rows(np.flatnonzero(np.arange(steps) < np.array(counts)[:, None]))
+    return data
+
+
+def _frames(image: "Image.Image") -> int:
+    return getattr(image, "n_frames", 1) if image.format in ANIMATED else 1
 
 
 def decoded(
@@ -80,10 +135,10 @@ def open_image(folder: Folder, name: str) -> Iterator["Image.Image"]:
 
     with blaming(folder.path / name), folder.open(name) as file:
         try:
-            with Image.open(file, formats=FORMATS) as image:
+            with Image.open(file, formats=_formats()) as image:
                 yield image
         except Image.UnidentifiedImageError:
-            raise UsageError(f"it is not a whole {', '.join(FORMATS)} image") from None
+            raise UsageError("it is not a whole image in a format that Pillow reads") from None
         except (OSError, SyntaxError, Image.DecompressionBombError) as error:
             raise UsageError(f"it is not a readable image ({error})") from None
 

@@ -5,19 +5,19 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
+from favae_jax.data.dataset import Columns
+from favae_jax.data.dates import is_dates
 from favae_jax.data.delimited import split_text
-from favae_jax.data.folders import Folder, blaming
-from favae_jax.data.limits import read_whole
+from favae_jax.data.folders import File, Folder, blaming, stem, suffix
+from favae_jax.data.names import CLASSES, names_rows, plain
 from favae_jax.data.options import ReadOptions
 from favae_jax.errors import UsageError
 
-Columns = dict[str, np.ndarray]
-CELEBA = "list_attr_celeba.txt"
-TABLES = ("labels.csv", "labels.tsv", CELEBA, "labels.npy", "train-rec.labels")
+CELEBA = ("list_attr_celeba.txt", "list_attr_celeba.csv")
+TABLES = ("labels.csv", "labels.tsv", "labels.csv.gz", *CELEBA, "labels.npy", "train-rec.labels")
 #: The factors of Isaac3D and Falcor3D, by how many they are.
 RENDERED = {
     9: "object_shape robot_x robot_y camera_height object_scale light_intensity light_y object_colour wall_colour",
@@ -39,12 +39,12 @@ def file_factors(folder: Folder, files: Sequence[str], options: ReadOptions) -> 
     tables = [name for name in folder.names if is_table(name)]
     if options.labels:
         with blaming(options.labels):
-            return factors | _from_table(options.labels, read_whole(Path(options.labels).expanduser()), files)
-    if len(tables) > 1:
+            return factors | _from_table(File.at(options.labels), files, options)
+    if len(tables) > 1 and not all(name.lower().endswith(CELEBA) for name in tables):
         raise UsageError(f"both {tables[0]} and {tables[1]} hold labels; choose with data.labels")
     if tables:
         with blaming(tables[0]):
-            return factors | _from_table(tables[0], folder.read(tables[0]), files)
+            return factors | _from_table(folder.file(tables[0]), files, options)
     if factors:
         return factors
     # The folder's own path counts, so that one dialect's or speaker's folder is recognised too.
@@ -65,20 +65,24 @@ def _from_pattern(pattern: str, files: Sequence[str]) -> Columns:
     fields = "([^/]+?)".join(re.escape(text).replace(r"\*", "[^/]*") for text in parts[::2])
     expression, rows = re.compile(f"(?:.*/)?{fields}"), []
     for name in files:
-        if not (match := expression.fullmatch(posixpath.splitext(name)[0]) or expression.fullmatch(name)):
+        if not (match := expression.fullmatch(stem(name)) or expression.fullmatch(name)):
             raise UsageError(f"{name} does not match data.pattern {pattern!r}")
         rows.append(match.groups())
-    return {
-        key: np.array([*map(int, column)] if all(map(str.isdecimal, column)) else column)
-        for key, column in zip(parts[1::2], zip(*rows, strict=True), strict=True)
-    }
+    return {key: _typed(column) for key, column in zip(parts[1::2], zip(*rows, strict=True), strict=True)}
 
 
-def _from_table(name: str, content: bytes, files: Sequence[str]) -> Columns:
+def _typed(texts: Sequence[str]) -> np.ndarray:
+    """Whole numbers, unless that would make one class of `7` and `07`."""
+    is_numbers = all(map(str.isdecimal, texts)) and len(set(map(int, texts))) == len(set(texts))
+    return np.array([*map(int, texts)] if is_numbers else texts)
+
+
+def _from_table(file: File, files: Sequence[str], options: ReadOptions) -> Columns:
+    content, name = file.read(), posixpath.basename(file.name).lower()
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         return _from_array(np.load(io.BytesIO(content), allow_pickle=False), files)
     index = _FileIndex(files)
-    if Path(name).name.lower() == CELEBA:
+    if name == CELEBA[0]:
         _, header, *lines = content.decode().strip().splitlines()
         order = index.rows([line.split(None, 1)[0] for line in lines], range(3, len(lines) + 3))
         signs = np.loadtxt(lines, np.int8, usecols=range(1, len(header.split()) + 1), ndmin=2)
@@ -95,18 +99,23 @@ def _from_table(name: str, content: bytes, files: Sequence[str]) -> Columns:
     if len(sheet.cells) == 1:
         raise UsageError("it has no column beside the names of the files")
     order = index.rows(sheet.cells[key].to_pylist(), sheet.lines.tolist())
-    columns = sheet.without(key).without_row_numbers().columns()
-    return {title: column[order] for title, column in columns.items()}
+    sheet, wanted = sheet.without(key).without_row_numbers(), {*map(plain, options.wanted_factors)}
+    columns = sheet.columns(labels=[title for title in sheet.titles if plain(title) in (*CLASSES, *wanted)])
+    return {
+        title: (column[order] > 0).view(np.int8) if name == CELEBA[1] else column[order]
+        for title, column in columns.items()
+        if plain(title) in wanted or not (names_rows(title, column) or is_dates(column))
+    }
 
 
 def _from_array(table: np.ndarray, files: Sequence[str]) -> Columns:
     """Row i belongs to the file whose name is the number i."""
     table, rows = table.reshape(len(table), -1), []
     for name in files:
-        stem = posixpath.splitext(posixpath.basename(name))[0]
-        if not stem.isdecimal() or int(stem) >= len(table):
+        number = stem(posixpath.basename(name))
+        if not number.isdecimal() or int(number) >= len(table):
             raise UsageError(f"its {len(table):,} rows are for files numbered from 0, and none is for {name}")
-        rows.append(int(stem))
+        rows.append(int(number))
     names = RENDERED.get(table.shape[1], "").split() or [f"factor_{k}" for k in range(table.shape[1])]
     return dict(zip(names, table[rows].T, strict=True))
 
@@ -119,7 +128,7 @@ class _FileIndex:
         self.numbers: dict[str, int] = {}
         for number, name in enumerate(files):
             name = unicodedata.normalize("NFC", name)
-            for form in {*self._tails(name), *self._tails(posixpath.splitext(name)[0])}:
+            for form in {*self._tails(name), *self._tails(stem(name))}:
                 self.numbers[form] = -1 if form in self.numbers else number
 
     @staticmethod
@@ -129,7 +138,9 @@ class _FileIndex:
 
     def find(self, cell: str) -> int | None:
         """The number of the file, or -1 if several fit."""
-        tails = self._tails(unicodedata.normalize("NFC", cell).replace("\\", "/"))
+        cell = unicodedata.normalize("NFC", cell).replace("\\", "/")
+        # A table may still name the files as they were before they were converted, as CelebA's does.
+        tails = self._tails(cell) + (self._tails(stem(cell)) if suffix(cell)[1:2].isalpha() else [])
         return next((self.numbers[tail] for tail in tails if tail in self.numbers), None)
 
     def rows(self, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:

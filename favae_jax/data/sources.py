@@ -1,123 +1,270 @@
-"""From the name of a data source to a `Dataset`."""
+"""From the name of a data source to a `Dataset`: each format is read once, and the keys then apply to all alike."""
 
+import collections
 import os
+import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from etils import epath
+import numpy as np
 
-from favae_jax.data import audio, bvh, columns, idx, images
-from favae_jax.data.arrays import read_hdf5, read_matlab, read_numpy
+from favae_jax.data import audio, axes, bvh, idx, images
+from favae_jax.data.arrays import Images, from_arrays, time_first
+from favae_jax.data.columns import Table, to_recordings
+from favae_jax.data.containers import read_hdf5, read_matlab, read_numpy
 from favae_jax.data.dataset import Dataset
 from favae_jax.data.dsprites import dsprites
-from favae_jax.data.folders import Folder, blaming, suffix
-from favae_jax.data.labels import is_table
-from favae_jax.data.lazy import binarised
+from favae_jax.data.folders import File, Folder, blaming, suffix
+from favae_jax.data.joining import join
+from favae_jax.data.labels import file_factors, is_table
+from favae_jax.data.lazy import LazyPixels, binarised
+from favae_jax.data.limits import MOST_ARRAY_BYTES, MOST_TEXT_BYTES, check_bytes
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.reaching import GENERATORS
+from favae_jax.data.recordings import Recordings, to_dataset
 from favae_jax.data.sprites import is_sprites, read_sprites
+from favae_jax.data.tabular import read_parquet, read_text
 from favae_jax.data.tfds import read_tfds
 from favae_jax.data.uea import read_ts
 from favae_jax.errors import UsageError
 
-READERS: dict[str, Callable[[epath.Path, ReadOptions], Dataset]] = {
-    ".npy": read_numpy,
-    ".npz": read_numpy,
-    ".ts": read_ts,
-    ".csv": columns.read_csv,
-    ".tsv": columns.read_csv,
-    ".parquet": columns.read_parquet,
+Content = Table | Recordings | Images | Dataset
+READERS: dict[str, Callable[[File, ReadOptions], Table | Recordings | Images]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_text),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".npy", ".npz"), read_numpy),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), read_hdf5),
     ".mat": read_matlab,
-    ".h5": read_hdf5,
-    ".hdf5": read_hdf5,
+    ".ts": read_ts,
 }
 #: The files that the imitation presets read.
 DEMONSTRATIONS = ("jaco.npz", "walker.npz", "humanoid.npz")
-FOLDER_READERS: dict[tuple[str, ...], Callable[[Folder, Sequence[str], ReadOptions], Dataset]] = {
-    images.SUFFIXES: images.read_images,
-    audio.SUFFIXES: audio.read_audio,
-    bvh.SUFFIXES: bvh.read_bvh,
-    columns.SUFFIXES: columns.read_csv_folder,
-}
+#: The keys that describe a source which this library generates or composes.
+BUILT_IN_KEYS = frozenset({"length", "factor_sizes", "colours", "design"})
+SEQUENCE_KEYS = frozenset({"channels", "missing", "window", "stride"})
+PIXEL_KEYS = frozenset({"resolution", "frames", "binarise"})
 
 
-def read(source: str | os.PathLike[str], options: ReadOptions | None = None) -> Dataset:
-    """A built-in set, a file, a folder, a .zip of a folder, or `tfds:NAME`; docs/data.md lists the formats."""
+def read(
+    source: str | os.PathLike[str], options: ReadOptions | None = None, inherited: Collection[str] = ()
+) -> Dataset:
+    """A built-in set, a file, a folder, a .zip of a folder, or `tfds:NAME`; docs/data.md lists the formats.
+
+    Args:
+        source: What to read.
+        options: The `data.` keys. One that does not apply to the source is refused.
+        inherited: The keys that were set with another source in mind, and so apply only where they can.
+    """
     source, options = os.fspath(source), options or ReadOptions()
     with blaming(f"cannot read {source}"):
-        data = _read(source, options)
-        if options.window and (data.pixels or source in GENERATORS):
-            _ignore(source, options, "window")
-        return _shaped(data, options)
+        content, keys, notes = _read(source, options)
+        if isinstance(content, Table):
+            # Only `TC` describes a table with a row for each step.
+            keys = (keys | {"id", "time"}) - (set() if (options.axes or "").upper() == "TC" else {"axes"})
+        if isinstance(content, Table | Recordings):
+            keys |= SEQUENCE_KEYS
+        elif isinstance(content, Images) or content.pixels:
+            keys |= PIXEL_KEYS
+        options = options.only(keys | built_in_keys(source), inherited, "this source")
+        if isinstance(content, Table):
+            content = to_recordings(content, options)
+        elif isinstance(content, Recordings) and "channels" in inherited:
+            is_titles = not all(name.startswith("channel_") for name in options.channels or ())
+            if is_titles and not content.channel_names:  # a table's, whereas an array's channels have none
+                options = options.model_copy(update={"channels": None})
+        data = _finished(content, options)
+        return data.replaced(notes=(*data.notes, *notes), is_read=True)
 
 
 def given(data: Any, options: ReadOptions) -> Dataset:
-    """A `Dataset` or an array from Python, with the options that apply to it."""
-    if not isinstance(data, Dataset):
-        grey = options.resolution and getattr(data, "ndim", None) == 3
-        data = Dataset(data[..., None] if grey else data)
-    _ignore("data from Python", options, "window", "labels", "pattern")
-    return _shaped(data, options)
+    """A `Dataset` or an array from Python, under the same keys as a file's arrays."""
+    # The data stands in for the config's own source, which the keys may describe. The Sprites presets name none.
+    inherited = ReadOptions.model_fields if options.source else ["design"]
+    is_list = isinstance(data, list | tuple)
+    if isinstance(data, Dataset):
+        data = data if data.is_read or not options.axes else _rearranged(data, options.axes)
+    elif is_list and options.axes and "H" not in options.axes.upper():
+        data = Dataset(time_first(data, options.axes))
+    elif options.axes or (options.window and not is_list and np.ndim(data) < 3):
+        data = from_arrays(
+            {"x": np.array(data)}, File("x", lambda limit: b""), options.model_copy(update={"array": None})
+        )
+    else:
+        data = Dataset(data[..., None] if options.resolution and getattr(data, "ndim", None) == 3 else data)
+    is_pixels = isinstance(data, Images) or (isinstance(data, Dataset) and data.pixels)
+    options = options.only(
+        {"axes", *(PIXEL_KEYS if is_pixels else SEQUENCE_KEYS)}, inherited, "data from Python"
+    )
+    if (
+        isinstance(data, Dataset)
+        and not is_pixels
+        and (options.channels or options.missing or options.window)
+    ):
+        if data.spans is not None and options.window:
+            if options.window != data.x.shape[1]:
+                raise UsageError(
+                    f"data.window is {options.window}, but the data is already cut into other windows"
+                )
+            options = options.model_copy(update={"window": None})
+        data = _unpadded(data.in_training_order())
+    return _finished(data, options)
 
 
-def _shaped(data: Dataset, options: ReadOptions) -> Dataset:
+def built_in_keys(source: str) -> set[str]:
+    """Those of `BUILT_IN_KEYS` that describe this source."""
+    if source in GENERATORS:
+        return {"length"}
+    if source == "dsprites":
+        return {"factor_sizes", "colours"}
+    return {"design"} if is_sprites(Path(source).expanduser()) else set()
+
+
+def _rearranged(data: Dataset, order: str) -> Dataset:
+    x = data.x[..., 0] if len(order) == 2 and data.x.shape[2:] == (1,) else data.x
+    order = axes.checked(order, x.shape)
+    if order in ("NT", "NTC", "NHWC", "NTHWC"):
+        return data
+    if order[0] != "N" or data.pixels or data.lengths is not None or isinstance(x, LazyPixels):
+        raise UsageError(
+            f"data.axes={order} cannot rearrange this Dataset; transpose its array, or pass the array itself"
+        )
+    return data.replaced(x=Dataset(np.ascontiguousarray(axes.arranged(x, order))).x)
+
+
+def _unpadded(data: Dataset) -> Recordings:
+    factors = {} if data.factors is None else dict(zip(data.factor_names, data.factors.T, strict=True))
+    details = {"classes": data.classes} | ({} if data.spans is None else {"spans": data.spans})
+    return Recordings.of_padded(
+        data.x,
+        data.lengths,
+        factors=factors,
+        ids=data.ids or {},
+        channel_names=data.channel_names,
+        groups=data.groups,
+        details=details,
+    )
+
+
+def _finished(content: Recordings | Images | Dataset, options: ReadOptions) -> Dataset:
+    if isinstance(content, Recordings):
+        data = to_dataset(content, options)
+    elif isinstance(content, Images):
+        data = Dataset(content.x, content.factors or None, ids=content.ids)
+    else:
+        data = content
     if options.frames and data.x.ndim == 5:
         data = data.frames()
-    if options.resolution and data.pixels:
+    if options.resolution:
         data = data.resized(options.resolution, options.resolution, data.x.shape[-1])
     if options.binarise:
-        if not data.pixels:
-            raise UsageError(f"data.binarise is for images, not sequences of shape {data.x.shape}")
         data = data.replaced(x=binarised(data.x))
     return data if options.factors is None else data.keeping(options.factors)
 
 
-def _read(source: str, options: ReadOptions) -> Dataset:
+class _Read(NamedTuple):
+    content: Content
+    #: The keys that the format's reader took into account.
+    keys: frozenset[str] = frozenset()
+    notes: Sequence[str] = ()
+
+
+def _read(source: str, options: ReadOptions) -> _Read:
     path, ending = Path(source).expanduser(), suffix(source)
-    built_in = source in (*GENERATORS, "dsprites") or source.startswith("tfds:")
-    if not built_in and not is_sprites(path):
-        if path.is_dir() or ending == ".zip":
-            return _read_folder(Folder(path, archive=not path.is_dir()), options)
-        if ending in images.SUFFIXES + audio.SUFFIXES + bvh.SUFFIXES:
-            return _read_folder(Folder(path.parent, [path.name]), options)
-    _ignore(source, options, "labels", "pattern")
     if source in GENERATORS:
-        return GENERATORS[source](options.length)
-    if built_in:
-        return dsprites(options) if source == "dsprites" else read_tfds(source.removeprefix("tfds:"), options)
+        return _Read(GENERATORS[source](options.length))
+    if source == "dsprites":
+        return _Read(dsprites(options))
+    if source.startswith("tfds:"):
+        return _Read(read_tfds(source.removeprefix("tfds:"), options), frozenset({"array"}))
     if is_sprites(path):
-        return read_sprites(path, options)
+        return _Read(read_sprites(path, options))
+    if path.is_dir() or ending == ".zip":
+        return _read_folder(Folder(path, archive=not path.is_dir()), options)
     if idx.NAME.search(source):
-        return idx.read_idx(epath.Path(source).expanduser())
+        return _Read(idx.read_idx(source))
     if source in DEMONSTRATIONS and not path.exists():
         raise UsageError(f"it does not exist; make it with: favae demonstrate {path.stem} --out {source}")
-    if ending not in READERS:
-        raise UsageError(
-            f"{'' if path.exists() else 'it does not exist; '}expected a folder, an image, a sound, "
-            "MNIST's images-idx3-ubyte, "
-            f"a {', '.join(READERS)}, .bvh or .zip file, tfds:NAME, or one of {', '.join(GENERATORS)}, dsprites"
-        )
-    return READERS[ending](epath.Path(source).expanduser(), options)
+    if ending in READERS:
+        content = READERS[ending](File.at(source), options)
+        return _Read(content, _format_keys(ending, options))
+    if _kind(ending):
+        return _read_folder(Folder(path.parent, [path.name]), options)
+    raise UsageError(
+        f"{'' if path.exists() else 'it does not exist; '}expected a folder, an image, a sound, "
+        "MNIST's images-idx3-ubyte, "
+        f"a {', '.join(READERS)}, .bvh or .zip file, tfds:NAME, or one of {', '.join(GENERATORS)}, dsprites"
+    )
 
 
-def _read_folder(folder: Folder, options: ReadOptions) -> Dataset:
+def _format_keys(ending: str, options: ReadOptions) -> frozenset[str]:
+    if READERS[ending] in (read_text, read_parquet):
+        # A table with a row for each sequence has no clock, and an id only where `data.axes` says that it is one.
+        return frozenset({"axes", "id"} if options.axes else {"axes"})
+    return frozenset({".ts": (), ".npy": ("axes",)}.get(ending, ("axes", "array")))
+
+
+#: The kinds of file that a folder may be read for. The first wins a tie.
+_KINDS = ("images", "sounds", "motion", "tables", "arrays", "series", "text")
+
+
+def _kind(ending: str) -> str | None:
+    if ending in (".txt", ".dat", ".ts"):
+        return "series" if ending == ".ts" else "text"
+    if ending in READERS:
+        return "tables" if READERS[ending] in (read_text, read_parquet) else "arrays"
+    if ending in audio.SUFFIXES or ending in bvh.SUFFIXES:
+        return "sounds" if ending in audio.SUFFIXES else "motion"
+    return "images" if ending in images.suffixes() else None
+
+
+def _read_folder(folder: Folder, options: ReadOptions) -> _Read:
     """The kind of file that the folder has most of."""
     labels = Path(options.labels).expanduser().resolve() if options.labels else None
-    kinds: dict[tuple[str, ...], list[str]] = {suffixes: [] for suffixes in FOLDER_READERS}
-    by_suffix = {ending: files for suffixes, files in kinds.items() for ending in suffixes}
-    for name in folder.names:
-        is_labels = labels and name.endswith(labels.name) and (folder.path / name).resolve() == labels
-        if (files := by_suffix.get(suffix(name))) is not None and not is_labels and not is_table(name):
-            files.append(name)
-    kind = max(kinds, key=lambda suffixes: len(kinds[suffixes]))
-    if not kinds[kind]:
-        raise UsageError(f"it holds no images, sounds, motion or tables ({', '.join(by_suffix)})")
-    return FOLDER_READERS[kind](folder, kinds[kind], options)
+    by_kind, tables = collections.defaultdict[str | None, list[str]](list), set()
+    endings = [suffix(name) for name in folder.names]
+    kinds = {ending: _kind(ending) for ending in set(endings)}
+    for name, ending in zip(folder.names, endings, strict=True):
+        if is_table(name) or (
+            labels and name.endswith(labels.name) and (folder.path / name).resolve() == labels
+        ):
+            tables.add(name)
+        elif kinds[ending] != "text" or not re.search(r"(?i)(^|/)(readme|licen[cs]e)[^/]*$", name):
+            by_kind[kinds[ending]].append(name)
+    # Plain text and arrays often accompany each picture or sound, as its transcript or its mask.
+    kind = max(_KINDS, key=lambda kind: len(by_kind[kind]) / (3 if kind in ("text", "arrays") else 1))
+    if not (files := by_kind[kind]):
+        raise UsageError(
+            f"it holds no images, sounds, motion, tables or arrays, only {_counted(folder.names) or 'nothing'}"
+        )
+    content: Content
+    if kind == "images":
+        content, keys = images.read_images(folder, files := images.chosen(files), options), set()
+    elif kind == "sounds":
+        content, keys = audio.read_audio(folder, files := audio.chosen(files), options), {"top_hertz"}
+    elif kind == "motion":
+        content, keys = bvh.read_bvh(folder, files, options), {"rotation_order", "angle_centres"}
+    else:
+        check_bytes(
+            sum(map(folder.size, files)),
+            "the files",
+            MOST_ARRAY_BYTES if kind == "arrays" else MOST_TEXT_BYTES,
+        )
+        parts = {}
+        for name in files:
+            with blaming(name):
+                parts[name] = READERS[suffix(name)](folder.file(name), options)
+        content = join(parts, file_factors(folder, files, options), options)
+        keys = {key for ending in set(map(suffix, files)) for key in _format_keys(ending, options)}
+    if unread := _counted(set(folder.names) - set(files) - tables):
+        warnings.warn(f"{folder.path} was read for its {kind}; these files were not: {unread}", stacklevel=2)
+    unread = ", ".join(filter(None, [unread, f"{folder.hidden:,} hidden" * bool(folder.hidden)]))
+    return _Read(
+        content, frozenset({"labels", "pattern", *keys}), [f"Files not read: {unread}"] * bool(unread)
+    )
 
 
-def _ignore(source: str, options: ReadOptions, *keys: str) -> None:
-    for key in keys:
-        if getattr(options, key):
-            warnings.warn(f"data.{key} does not apply to {source} and is ignored", stacklevel=2)
+def _counted(names: Collection[str]) -> str:
+    counts = collections.Counter(sorted(suffix(name) or "without a suffix" for name in names))
+    return ", ".join(f"{count:,} {ending}" for ending, count in counts.most_common())

@@ -10,27 +10,29 @@ from typing import Any
 
 import numpy as np
 
+from favae_jax.data.axes import arranged
 from favae_jax.data.folders import HASHED_BYTES, HASHED_FILES, blaming
 from favae_jax.data.lazy import BLOCK_BYTES, LazyPixels
 from favae_jax.data.pixels import spread, to_uint8, white
 
 
-def stored_pixels(x: Any, path: os.PathLike[str], name: str, binary: bool) -> LazyPixels:
-    """Rows of the array `name` in a file, as uint8 with a channel axis. `binary` spares a search for the maximum."""
+def stored_pixels(x: Any, axes: str, path: str, name: str, binary: bool) -> LazyPixels:
+    """Rows of the array `name` in a file, as uint8 with channels last. `binary` spares a search for the maximum."""
     if hasattr(x, "chunks"):
         offset = x.id.get_offset()  # None unless the rows lie plainly in the file
         x = _Unpacked(x) if offset is None else np.memmap(path, x.dtype, "r", offset, x.shape)
-    top, shape = 1 if binary else white(x), x.shape[1:] + (1,) * (len(x.shape) == 3)
+    top = 1 if binary else white(x)
 
     def read(rows: np.ndarray) -> np.ndarray:
         with blaming(path):
-            return to_uint8(x[rows], top).reshape(-1, *shape)
+            return arranged(to_uint8(x[rows], top), axes)
 
-    to_uint8(x[:1], top)  # so that floats in another range are refused now
-    return LazyPixels(read, (len(x), *shape), f"{name} {_identity(path)}")
+    shape = arranged(to_uint8(x[:1], top), axes).shape[1:]  # floats in another range are refused now
+    order = "" if axes in ("NHW", "NHWC", "NTHWC") else f" {axes}"
+    return LazyPixels(read, (len(x), *shape), f"{name} {_identity(path)}{order}")
 
 
-def _identity(path: os.PathLike[str]) -> str:
+def _identity(path: str) -> str:
     """A hash of the whole file up to 256 MiB, and beyond that of as much, spread evenly."""
     size = os.path.getsize(path)
     digest = hashlib.sha256(str(size).encode())

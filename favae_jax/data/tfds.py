@@ -11,13 +11,13 @@ from favae_jax.data.dataset import Dataset, factor_columns
 from favae_jax.data.images import decoded
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.pixels import check_shape, spread, to_uint8, white
-from favae_jax.data.recordings import from_rows
+from favae_jax.data.recordings import Recordings
 from favae_jax.errors import UsageError
 
 RECORDS_SAMPLED, RECORDS_AT_ONCE = 64, 1024
 
 
-def read_tfds(name: str, options: ReadOptions) -> Dataset:
+def read_tfds(name: str, options: ReadOptions) -> Recordings | Dataset:
     """The train split's supervised input, or else its feature `x`, `image` or `video`. Never downloads."""
     import tensorflow_datasets as tfds
 
@@ -46,7 +46,7 @@ def read_tfds(name: str, options: ReadOptions) -> Dataset:
     if len(features[x].shape) < 3:
         rows = list(records([x, *target]))
         labels = np.array([row[target[0]] for row in rows]) if target else None
-        return from_rows([row[x] for row in rows], factor_columns(labels, None, len(rows)), options)
+        return Recordings.of_rows([row[x] for row in rows], factors=factor_columns(labels, None, len(rows)))
 
     wanted = [key for key in sorted(keys) if key.startswith("label_")]
     wanted = wanted or [key for key in ("attributes", *target, "label") if key in keys and key != x][:1]

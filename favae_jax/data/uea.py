@@ -1,18 +1,20 @@
 """The .ts format of the UEA and UCR time-series archives."""
 
-import numpy as np
-from etils import epath
+import re
+import warnings
 
-from favae_jax.data.dataset import Dataset
-from favae_jax.data.limits import read_whole
+import numpy as np
+
+from favae_jax.data.dates import readings
+from favae_jax.data.folders import File
 from favae_jax.data.options import ReadOptions
-from favae_jax.data.recordings import from_rows
+from favae_jax.data.recordings import Recordings
 from favae_jax.errors import UsageError
 
 
-def read_ts(path: epath.Path, options: ReadOptions) -> Dataset:
+def read_ts(file: File, options: ReadOptions) -> Recordings:
     """The class label or regression target becomes the one factor."""
-    text = read_whole(path).decode("utf-8-sig", errors="replace")
+    text = file.read().decode("utf-8-sig", errors="replace")
     lines = [(number, line) for number, raw in enumerate(text.splitlines(), 1) if (line := raw.strip())]
     lines = [(number, line) for number, line in lines if not line.startswith(("#", "%"))]
     start = next((i for i, (_, line) in enumerate(lines) if line.lower() == "@data"), None)
@@ -26,17 +28,19 @@ def read_ts(path: epath.Path, options: ReadOptions) -> Dataset:
     def stated(tag: str) -> int | None:
         return int(header[tag][0]) if header.get(tag) else None
 
-    if says("@timestamps"):
-        raise UsageError("it has time stamps, which are not supported; resample it to even steps")
-    classes = {name.casefold() for name in header["@classlabel"][1:]} if says("@classlabel") else set()
+    classes = header["@classlabel"][1:] if says("@classlabel") else []
+    # A label's case matters only where the header's classes differ by it.
+    spelled = {name.casefold(): name for name in classes} | {name: name for name in classes}
+    words = "|".join(re.escape(value) for value in options.missing or () if isinstance(value, str))
     labelled = says("@classlabel") or says("@targetlabel")
     channels = 1 if says("@univariate") else stated("@dimensions") or stated("@dimension")
     length = stated("@serieslength") if says("@equallength") else None
 
-    rows, labels = [], []
+    rows, labels, stamps = [], [], set[tuple[str, ...]]()
     for number, line in lines[start + 1 :]:
-        fields = line.split(":")
-        label = fields.pop().strip().casefold() if labelled else ""
+        fields = re.split(r"(?<=\))\s*:", line) if says("@timestamps") else line.split(":")
+        label = fields.pop().strip() if labelled else ""
+        label = spelled.get(label) or spelled.get(label.casefold(), label)
         channels = channels or len(fields)
         try:
             if len(fields) != channels or not fields or (labelled and not label):
@@ -45,13 +49,40 @@ def read_ts(path: epath.Path, options: ReadOptions) -> Dataset:
                 )
             if classes and label not in classes:
                 raise ValueError(f"the label {label!r} is not among the header's classes")
+            if says("@timestamps"):
+                fields = _without_stamps(fields, stamps)
+            if words:
+                fields = [re.sub(rf"(?i)(^|,)\s*({words})\s*(?=,|$)", r"\1?", field) for field in fields]
             rows.append(_sequence(fields, length))
             labels.append(float(label) if says("@targetlabel") else label)
         except ValueError as error:
             raise UsageError(f"line {number}: {error}") from None
         length = len(rows[-1]) if says("@equallength") else None
     factors = {"class" if says("@classlabel") else "target": np.array(labels)} if labelled else {}
-    return from_rows(rows, factors, options)
+    if not all(map(_is_even, stamps)):
+        warnings.warn("its time stamps are uneven, but the steps are read as evenly spaced", stacklevel=2)
+    return Recordings.of_rows(rows, factors=factors)
+
+
+def _without_stamps(fields: list[str], seen: set[tuple[str, ...]]) -> list[str]:
+    """The values of channels written as `(time,value),(time,value)`. Their times are added to `seen`."""
+    pairs = [re.findall(r"\(([^()]*),([^(),]*)\)", field) for field in fields]
+    stamps = {tuple(stamp.strip() for stamp, _ in channel) for channel in pairs}
+    if len(stamps) > 1 or not all(pairs):
+        raise ValueError("every channel needs (time,value) pairs with the same time stamps")
+    seen |= stamps
+    return [",".join(value for _, value in channel) for channel in pairs]
+
+
+def _is_even(stamps: tuple[str, ...]) -> bool:
+    """Time stamps that do not rise are refused."""
+    try:
+        found = [np.array(stamps, np.float64)]
+    except ValueError:
+        found = readings(np.array(stamps, object))
+    if not (rising := [steps for steps in map(np.diff, found) if (steps > 0).all()]):
+        raise UsageError(f"the time stamps that begin with {stamps[0]} do not rise")
+    return len(stamps) < 3 or any(steps.max() <= 1.5 * steps.min() for steps in rising)
 
 
 def _sequence(fields: list[str], length: int | None) -> np.ndarray:

@@ -28,9 +28,12 @@ BLOCK_ROWS = 256
 def load_known(manifest: Manifest, folder: Folder, config: DataConfig, given: Any) -> TrainingData:
     """The data that `config` names; if the run was trained on it, with the same name, rows and split as then."""
     outcomes: list[TrainingData | UsageError] = []
+    # A key that the run already has is not refused now, even if it does not apply to this source.
+    values = config.model_dump(mode="json")
+    saved = [key for key in values if values[key] == manifest.config.get(f"data.{key}")]
     for options in _readings(manifest, config, given):
         try:
-            data, generated = read_data(options, given)
+            data, generated = read_data(options, given, saved)
             prepare = functools.partial(prepare_data, config=options, generated=generated)
             outcomes.append(loaded := prepare(data))
         except UsageError as error:

@@ -19,6 +19,7 @@ def describe(data: Dataset) -> str:
     lines = _pixel_lines(data) if data.pixels else _sequence_lines(data)
     if data.groups is not None:
         lines.append(f"Groups: {len(np.unique(data.groups)):,}, each held out whole or not at all")
+    lines += data.notes
     lines.append(f"Factors: {len(data.factor_names) or 'none'}")
     if data.factors is not None:
         lines += [

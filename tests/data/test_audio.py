@@ -82,3 +82,10 @@ def test_spoken_digits_and_their_sphere_copies(shared):
             read(shared / "data" / "sphere" / f"{name}_{order}_endian.sph"),
         )
         assert_array_equal(copy.x[0], data.x[row, : data.lengths[row]])
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.au", "a.caf", "a.w64", "a.aif", "a.opus"])
+def test_other_formats_of_libsndfile(tmp_path, name):
+    options = {"a.aif": {"format": "AIFF"}, "a.opus": {"format": "OGG", "subtype": "OPUS"}}.get(name, {})
+    save(tmp_path / name, tone(1000, 16000), 16000, **options)
+    assert read(tmp_path).x[0, 9].argmax() == log_mel(tone(1000, 16000), 16000, 8000)[9].argmax()

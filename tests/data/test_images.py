@@ -14,6 +14,7 @@ from favae_jax.data.lazy import LazyPixels
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.sources import read
 from favae_jax.files import write_arrays
+from favae_jax.folder import WRITER
 
 RAMP = np.arange(0, 240, 5, dtype=np.uint8).reshape(6, 8)
 
@@ -237,3 +238,42 @@ def test_a_resolution_makes_three_axes_grey_images(tmp_path, rng, on_disk):
     other = load(tmp_path / "b.npy", resolution=8)
     assert_array_equal(other.x[:], x[..., None])
     assert other.digest() != data.digest()
+
+
+@pytest.mark.parametrize(
+    ("edition", "suffix"), [("img_align_celeba", "jpg"), ("img_align_celeba_png", "png")]
+)
+def test_kaggles_celeba_and_the_png_edition(tmp_path, edition, suffix):
+    flat_images(tmp_path, [f"{edition}/000001.{suffix}", f"{edition}/000002.{suffix}"])
+    (tmp_path / "list_attr_celeba.csv").write_text("image_id,Bald,Young\n000002.jpg,1,-1\n000001.jpg,-1,-1\n")
+    data = read(tmp_path)
+    assert (data.factor_names, data.factors.tolist()) == (("Bald", "Young"), [[0, 0], [1, 0]])
+
+
+def test_files_that_are_not_read_are_counted(tmp_path):
+    flat_images(tmp_path, ["cat/1.jpg", "dog/1.jfif", "dog/.2.png", "run/figure.png"])
+    (tmp_path / "run" / WRITER).touch()
+    for name in ("cat/1.txt", "dog/1.txt", "notes.txt", "dog/2.eps"):
+        (tmp_path / name).write_text("text")
+    with pytest.warns(UserWarning, match=r"were not: 3 \.txt, 1 \.eps"):
+        data = read(tmp_path)
+    assert (data.classes, data.notes) == (
+        {"class": ("cat", "dog")},
+        ("Files not read: 3 .txt, 1 .eps, 2 hidden",),
+    )
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".gif", ".png"])
+def test_files_of_several_frames_are_clips(tmp_path, rng, suffix):
+    x = rng.integers(256, size=(3, 4, 8, 8), dtype=np.uint8)
+
+    def save(row, frames):
+        first, *others = map(Image.fromarray, x[row, :frames])
+        first.save(tmp_path / f"{row}{suffix}", save_all=True, append_images=others)
+
+    save(0, 4), save(1, 4)
+    assert_array_equal(read(tmp_path).x[:], x[:2, ..., None])
+    save(2, 3)
+    with pytest.raises(UsageError, match=rf"2\{suffix} has 3 frame.*data.frames"):
+        read(tmp_path)
+    assert_array_equal(load(tmp_path, frames=True).x[:], x.reshape(12, 8, 8, 1)[:11])

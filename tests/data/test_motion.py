@@ -5,7 +5,9 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
+from favae_jax.config import data_options
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.sources import read
 from favae_jax.errors import UsageError
@@ -88,3 +90,35 @@ def test_states_and_actions_lie_side_by_side(tmp_path, rng):
     np.savez(tmp_path / "a.npz", states=states, actions=actions[:3])
     with pytest.raises(UsageError, match=r"not \(4, 6, 2\) and \(3, 5\)"):
         read(tmp_path / "a.npz")
+
+
+def test_clips_in_different_rotation_orders_agree(tmp_path, rng):
+    frames = rng.uniform(1, 40, (5, 9))
+    other = frames.copy()
+    for k in (3, 6):
+        other[:, k : k + 3] = Rotation.from_euler("ZXY", frames[:, k : k + 3], True).as_euler("XYZ", True)
+    (tmp_path / "a.bvh").write_text(clip(frames))
+    (tmp_path / "b.bvh").write_text(
+        clip(other).replace("Zrotation Xrotation Yrotation", "Xrotation Yrotation Zrotation")
+    )
+    data = read(tmp_path)
+    np.testing.assert_allclose(data.x, [frames, frames], atol=1e-4)
+    np.testing.assert_allclose(read(tmp_path / "b.bvh", data_options(data.reading)).x[0], frames, atol=1e-4)
+
+
+def test_headings_near_180_degrees_stay_together(tmp_path):
+    for name, headings in {"a": [179, 178, 178], "b": [-179, 178, 178], "c": [-179, -178, -178]}.items():
+        frames = np.array(FRAMES)
+        frames[:, 5] = headings
+        (tmp_path / f"{name}.bvh").write_text(clip(frames))
+    data = read(tmp_path)
+    assert data.x[..., 5].round().tolist() == [[179, 178, 178], [181, 178, 178], [181, 182, 182]]
+    np.testing.assert_array_equal(read(tmp_path / "c.bvh", data_options(data.reading)).x[0], data.x[2])
+
+
+def test_joints_with_positions(tmp_path, rng):
+    frames = rng.uniform(1, 40, (4, 12))
+    (tmp_path / "a.bvh").write_text(
+        clip(frames).replace("CHANNELS 3", "CHANNELS 6 Xposition Yposition Zposition")
+    )
+    np.testing.assert_allclose(read(tmp_path / "a.bvh").x[0], frames, rtol=1e-6)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from favae_jax import Dataset, UsageError
 from favae_jax.data import folders
 from favae_jax.data.options import ReadOptions
-from favae_jax.data.recordings import from_rows
+from favae_jax.data.recordings import Recordings, to_dataset
 from favae_jax.data.sources import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were filled")
@@ -27,6 +27,10 @@ def load(path, text=None, **options):
     if text is not None:
         path.write_bytes(text.encode())
     return read(path, ReadOptions(**options))
+
+
+def from_rows(rows, factors, options):
+    return to_dataset(Recordings.of_rows(rows, factors=factors), options)
 
 
 def check(data):
@@ -68,6 +72,12 @@ def test_every_format_gives_the_same_arrays(tmp_path):
         LONG.replace(",", ", ").replace("up", '"up"'),
         "\ufeff" + LONG.replace("\n", "\r\n"),
         LONG.replace("\n", "\n\n,,,,\n \n"),
+        "My data\nExported 2024-03-01, by Ann\n\n" + LONG,
+        "My data,,,,\n,,,,\n" + LONG,
+        "# rate: 50\n# device: 7\n" + LONG,
+        "sep=;\n" + LONG.replace(",", ";"),
+        HEADER + ",s,m/s,(deg),\n" + "".join(LINES),
+        LONG.replace("\n", ";\n"),
         HEADER.upper() + "".join(LINES),
         HEADER + "".join(LINES[i] for i in (4, 1, 3, 2, 0)),
     ],
@@ -79,7 +89,6 @@ def test_a_long_table_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("My data\n" + LONG, "line 1 has 1 cells where most have 5; remove any title"),
         (LONG[:-10], "line 6 has 3 cells"),
         (LONG.replace("id,", "who,"), "data.id, or cut one long recording with data.window"),
         (LONG + LINES[0], "sequence s2 has two rows at time 0"),
@@ -87,8 +96,8 @@ def test_a_long_table_as_people_save_it(tmp_path, text):
         (LONG.replace("8.25", "8.25 m"), "line 6 has '8.25 m' in column 'a'"),
         (LONG.replace("s2,1,", "s2,,"), "column 'time' has missing"),
         (LONG.replace("a,b", "a,A"), "2 columns are named 'a'"),
-        ("id,date,a\n1,01/02/2024,3\n1,02/02/2024,4\n", "'01/02/2024'; write times as"),
-        ("a,id,b\n1,2,3\n2,4,5\n", "every sequence has one row"),
+        ("id,date,a\n1,02/01/2024,3\n1,01/02/2024,4\n1,01/01/2024,5\n", "'02/01/2024', whose day and month"),
+        ("a,id,b\n1,2,3\n2,4,5\n", "needs a row for each step"),
     ],
 )
 def test_a_bad_table_is_named_with_its_fault(tmp_path, text, message):
@@ -215,8 +224,3 @@ def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="limit of 2 files"):
         read(tmp_path)
     (tmp_path / "a.csv").unlink()
-
-
-def test_a_key_that_does_not_apply_is_reported():
-    with pytest.warns(UserWarning, match="data.labels does not apply to wavy"):
-        load("wavy", labels="labels.csv")

@@ -50,7 +50,7 @@ def test_ts_as_people_save_it(tmp_path, text):
         (TS.replace("1,2,3", "1,inf,3"), "line 9: a value is infinite"),
         (TS.replace("4.5", "4,5"), "line 10: a channel has 4 values where 3"),
         (TS.replace("1,2,3", "1;2;3"), "line 9.*1;2;3"),
-        ("@timeStamps true\n" + TS, "time stamps"),
+        ("@timeStamps true\n@data\n(1,5),(0,6)\n", "time stamps that begin with 1 do not rise"),
     ],
 )
 def test_a_bad_ts_file_is_named_with_its_fault(tmp_path, text, message):
@@ -92,10 +92,10 @@ def test_numpy_files_are_read_whole_or_refused(tmp_path, suffix):
 
 def test_pickles_missing_files_and_missing_arrays_are_refused(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}, {}]))
-    np.savez(tmp_path / "other.npz", data=np.ones((3, 3)))
+    np.savez(tmp_path / "other.npz", data=np.ones((3, 3)), more=np.ones((3, 3)))
     for name, message in {
         "objects.npy": "pickle",
-        "other.npz": "no array named 'x'",
+        "other.npz": "choose the array",
         "gone.ts": "No such file",
         "a.xlsx": "expected a",
     }.items():

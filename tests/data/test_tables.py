@@ -31,6 +31,8 @@ def read(folder, text, **options):
         CLEAN.replace("\n", ",\n"),
         ",a,b\n0,0.5,-1.25\n1,2.0,0.125\n2,3.5,4.0\n",
         "# " + CLEAN,
+        "My codes\n" + CLEAN,
+        "My codes,\n" + CLEAN,
         "# " + CLEAN.replace(",", " "),
     ],
 )
@@ -66,8 +68,6 @@ def test_one_column_of_text(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("My codes\n" + CLEAN, "line 1 has 1 cells where most have 2; remove any title"),
-        ("My codes,\n" + CLEAN, "line 1 does not name every column; if it is a title"),
         ("My codes,March\n" + CLEAN, "line 2 has 'a' in column 'My codes'"),
         ("a\n0,5\n1,5\n2,5\n", "decimal commas"),
         (CLEAN + "1.0,\n", "line 5 has no value in column 'b'"),
