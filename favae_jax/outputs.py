@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from favae_jax.data.folders import Folder as DataFolder
 from favae_jax.errors import UsageError
 from favae_jax.files import Location, is_local, locate
 from favae_jax.folder import MANIFEST, WRITER, Folder
@@ -17,7 +18,8 @@ RUN_FILES = re.compile(
     re.IGNORECASE,
 )
 # No reader takes a new file of these kinds for one more example.
-NEVER_EXAMPLES = (".npy", ".pdf", ".svg", ".jax")
+NEVER_EXAMPLES = (".pdf", ".svg", ".jax")
+ARRAYS = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".mat")
 
 
 def _named_paths(manifest: Manifest) -> set[str]:
@@ -53,13 +55,22 @@ def check_output(out: Location, inputs: Iterable[Location | None], option: str =
         for run, part in zip(place.parents, reversed(place.parts), strict=False):
             if RUN_FILES.fullmatch(part) and (run / MANIFEST).exists() and (run / "config.yaml").exists():
                 raise UsageError(f"{option} would overwrite {part} of the run in {run}; choose another name")
-    would_be_read = target.exists() or target.suffix.lower() not in NEVER_EXAMPLES
     for source in named:
         for reached in _reached(Path(os.path.expanduser(source)), set()):
             if target.exists() and os.path.samefile(reached, target):
                 raise UsageError(f"{option} would overwrite the data in {source}; choose another name")
-            if would_be_read and reached.is_dir() and any(_holds(reached, place) for place in places):
+            is_inside = reached.is_dir() and any(_holds(reached, place) for place in places)
+            if is_inside and (
+                target.exists() or _would_join(target.suffix.lower(), os.path.expanduser(source))
+            ):
                 raise UsageError(f"{option} would change the data in {source}; choose a place outside it")
+
+
+def _would_join(suffix: str, folder: str) -> bool:
+    """Whether a new file could be read with a folder's data. An array is read only among other arrays."""
+    if suffix == ".npy":
+        return any(name.lower().endswith(ARRAYS) for name in DataFolder(Path(folder)).names)
+    return suffix not in NEVER_EXAMPLES
 
 
 def _holds(folder: Path, place: Path) -> bool:

@@ -214,6 +214,9 @@ def test_an_output_may_not_change_a_data_folder(tmp_path, monkeypatch):
         "photos.png",
     ):
         check_output(out, ["photos"])
+    (tmp_path / "raw" / "take.npy").touch()
+    with pytest.raises(fv.UsageError, match="the data in raw"):
+        check_output("raw/codes.npy", ["raw"])
 
 
 def test_codes_are_written_with_their_ids(tmp_path, rng):

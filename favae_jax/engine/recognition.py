@@ -39,7 +39,9 @@ def load_known(manifest: Manifest, folder: Folder, config: DataConfig, given: An
         except UsageError as error:
             outcomes.append(error)
             continue
-        if loaded.read_as in manifest.data:
+        if options != config:  # the record must say so, for the next command to read it this way again
+            loaded = dataclasses.replace(loaded, read_as=f"{loaded.read_as} with the recorded reading")
+        if data_name(loaded.settings) in manifest.data:
             return loaded
         for name, record in manifest.data.items():
             members = [member.settings for member in manifest.members if data_name(member.settings) == name]

@@ -133,7 +133,10 @@ def _difference(number: int, record: MemberRecord, candidates: list[Member], was
     nearest = min(candidates, key=lambda member: len(changed(member)))
     keys, new = changed(nearest), nearest.settings
     if "data.sha256" in keys:
-        return f"the data differs from what member {number} was trained on (data.source or its contents)"
+        return (
+            f"the data differs from what member {number} was trained on (data.source, its contents, or how it "
+            "is read, which favae inspect shows)"
+        )
     schedules = [
         key for key in keys if key != STEPS and was.get(key) == now.get(key) and key not in nearest.swept
     ]

@@ -75,7 +75,8 @@ def test_a_run_keeps_the_channels_that_its_reader_chose(tmp_path):
     with pytest.raises(fv.UsageError, match="the data differs"):
         begin(tmp_path / "run", tmp_path / "x.csv")
     as_released(tmp_path / "run")
-    np.testing.assert_array_equal(begin(tmp_path / "run", tmp_path / "x.csv").x, before.x)
+    for _ in range(2):
+        np.testing.assert_array_equal(begin(tmp_path / "run", tmp_path / "x.csv").x, before.x)
 
 
 def test_a_run_that_trained_on_overlapping_windows_goes_on_with_a_warning(tmp_path):
