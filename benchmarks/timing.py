@@ -103,12 +103,11 @@ def stopwatch(preset: str, overrides: Mapping[str, Any], members: int, data: Any
     """An engine `Stopwatch` on the first wave of that many seeds of a config's first setting, and its group."""
     from favae_jax.config import load_config
     from favae_jax.engine.groups import form_groups
-    from favae_jax.engine.layout import layout_for
     from favae_jax.engine.timing import Stopwatch
     from favae_jax.grid import build_grid, seeds_of
 
     loaded = load_config(preset, overrides)
     grid = build_grid(seeds_of(loaded, members), data)
     (group,) = form_groups(grid, grid.members)
-    layout = layout_for(group.config, group.wave_size(members))
+    layout = group.layout(group.wave_size(members))
     return Stopwatch(group, list(range(min(members, layout.size))), layout), group

@@ -6,6 +6,8 @@ Names load on first use, so importing the package starts no backend and changes 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from favae_jax import plugins
+
 if TYPE_CHECKING:
     from favae_jax import demonstrations, imitation, methods, metrics, nn, traversal
     from favae_jax.data.dataset import Dataset
@@ -32,6 +34,8 @@ __all__ = [
     "traversal",
     "traverse",
 ]
+
+plugins.watch_cuda_plugin()
 
 _HOMES = {
     "Dataset": "data.dataset",

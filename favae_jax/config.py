@@ -50,6 +50,8 @@ class TrainConfig(Section):
     wave_size: PositiveInt | None = None
     mapping: Literal["auto", "loop", "vmap"] = "auto"
     stream: bool | Literal["auto"] = "auto"
+    tune: bool | Literal["auto"] = "auto"
+    deterministic: bool = False
     accept_code_changes: bool = False
 
 

@@ -74,7 +74,7 @@ def evaluate(
         inception: The file of Inception's weights, for `fid` against `data` or else the run's whole data.
     """
     asked, scored = metrics.resolve_names(names), run.manifest.model_copy(deep=True)
-    firsts = {member.checkpoint: n for n, member in enumerate(scored.members) if member.results}
+    firsts = {member.checkpoint: n for n, member in enumerate(scored.members) if member.usable}
     if not firsts:
         raise UsageError("the run has no member with saved weights that has not diverged")
 
@@ -131,7 +131,7 @@ def _waves(run: Run, scored: Manifest) -> Iterator[list[int]]:
 
     A run that is training may move on meanwhile, so `scored` is given each member's record as of its weights.
     """
-    waiting = [number for number, member in enumerate(scored.members) if member.results]
+    waiting = [number for number, member in enumerate(scored.members) if member.usable]
     while waiting:
         run.wave(waiting[0])
         members = run.manifest.members
@@ -139,7 +139,7 @@ def _waves(run: Run, scored: Manifest) -> Iterator[list[int]]:
         waiting = sorted(set(waiting) - set(together))
         for number in together:
             scored.members[number] = members[number]
-        if usable := [number for number in together if members[number].results]:
+        if usable := [number for number in together if members[number].usable]:
             yield usable
 
 

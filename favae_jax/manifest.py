@@ -45,6 +45,11 @@ class MemberRecord(pydantic.BaseModel):
     results: dict[str, int | float] = {}
 
     @property
+    def usable(self) -> bool:
+        """Whether it has saved weights that have not diverged. Those of a `pending` member are yet to be scored."""
+        return bool(self.results) or (self.status == "pending" and self.checkpoint is not None)
+
+    @property
     def running(self) -> bool:
         """Whether more steps would be spent on it. A collapsed member may yet recover."""
         return self.status not in ("diverged", "dropped")
@@ -68,11 +73,38 @@ class Checksums(pydantic.BaseModel):
     curves: dict[int, int] = {}
 
 
+class Strategy(pydantic.BaseModel):
+    """How a group's waves are run, which changes their speed and the last bits of their results.
+
+    Attributes:
+        per_device: The most members that a device takes at once, if they fit.
+        forms: The form of each kernel that does not run its platform's default.
+        timed: Whether it was chosen by timing candidates.
+    """
+
+    mapping: str
+    per_device: int
+    forms: dict[str, str] = {}
+    timed: bool = False
+
+
+class Unscored(pydantic.BaseModel):
+    """A wave whose weights are safe in the next checkpoint while it is being scored.
+
+    Its members' records still describe their previous save, so that readers always see a whole one.
+    """
+
+    rows: dict[int, int]
+    step: int
+    checksums: list[int]
+
+
 class Manifest(pydantic.BaseModel):
     """The whole record. A member's number is its place in `members`, which only ever grows.
 
     Attributes:
         saves: How many checkpoints have been committed; the next one takes this number.
+        strategies: Each group's on each kind of device, so that a resumed command keeps it.
         layouts: How members were spread over devices, so that a resumed command spreads them alike.
         halved: The steps at which weak settings have been dropped.
         inputs: The absolute paths of the config, data and labels, which no command may overwrite.
@@ -85,9 +117,22 @@ class Manifest(pydantic.BaseModel):
     data: dict[str, DataRecord] = {}
     members: list[MemberRecord] = []
     saves: int = 0
+    strategies: dict[str, Strategy] = {}
     layouts: dict[str, int] = {}
     halved: list[int] = []
     selected: Choice | None = None
     checksums: Checksums = Checksums()
     inputs: list[str] = []
+    unscored: Unscored | None = None
     code: dict[str, dict[str, str]] = {}
+
+    def adopt_unscored(self) -> None:
+        """Make the unscored wave's weights its members' own. They are `pending` until they are scored."""
+        if (wave := self.unscored) is None:
+            return
+        for number, row in wave.rows.items():
+            record = self.members[number]
+            record.checkpoint, record.row, record.step = self.saves, row, wave.step
+            record.status, record.results = "pending", {}
+        self.checksums.weights[self.saves] = wave.checksums
+        self.saves, self.unscored, self.selected = self.saves + 1, None, None

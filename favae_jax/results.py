@@ -45,7 +45,7 @@ class Scores(pydantic.BaseModel):
         return {
             number: {name: row[name] for name in names if row.get(name) is not None}
             for number, (member, row) in enumerate(zip(manifest.members, self.members, strict=False))
-            if member.results and member.step == row["step"]
+            if member.usable and member.step == row["step"]
         }
 
 

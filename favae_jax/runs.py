@@ -55,7 +55,9 @@ class Run:
         """Learning curves: one row for each member and logged step."""
         checksums = self.manifest.checksums.curves
         tables = [self.folder.read_curves(save, checksums.get(save)) for save in range(self.manifest.saves)]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["member", "step"])
+        table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["member", "step"])
+        # Scores that a later command made are in a row of their own.
+        return table.groupby(["member", "step"], sort=False, as_index=False).last()
 
     @property
     def selected(self) -> Choice | None:

@@ -5,16 +5,21 @@ import dataclasses
 import functools
 import os
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import yaml
 
-from favae_jax.config import dump_config, load_config
+from favae_jax.config import Config, load_config
 from favae_jax.engine import hosts
+from favae_jax.engine.absent import absent_gpus
 from favae_jax.engine.groups import Group, form_groups
-from favae_jax.engine.loop import Trainer, plan_waves, steps_left
+from favae_jax.engine.layout import Layout
+from favae_jax.engine.loop import Trainer
+from favae_jax.engine.memory import all_needs
+from favae_jax.engine.planning import plan_waves, steps_left, strategy_for
 from favae_jax.engine.platforms import Hardware
 from favae_jax.engine.program import forget_programs
 from favae_jax.engine.recognition import load_known
@@ -26,24 +31,30 @@ from favae_jax.files import write, write_arrays
 from favae_jax.folder import Folder
 from favae_jax.grid import Grid, build_grid, fingerprint, seeds_of
 from favae_jax.kernels.dispatch import for_target
-from favae_jax.manifest import Manifest
+from favae_jax.manifest import Manifest, Strategy
 from favae_jax.outputs import inputs_of
+from favae_jax.plugins import fallback_notice
 from favae_jax.runs import Run
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 _COMPILED_CODE: dict[type, dict[str, str]] = {}
 
 
-def _grid(
-    config: Source, data: Any, overrides: Mapping[str, Any] | None, folder: Folder | None = None
-) -> Grid:
+def _config(config: Source, data: Any, overrides: Mapping[str, Any] | None) -> tuple[Config, Any]:
+    """The config, and the data if it is not to be read from `data.source`. JAX is set up here."""
     if isinstance(data, str | os.PathLike):
         data, overrides = None, {**(overrides or {}), "data.source": data}
     loaded = load_config(config, overrides)
     hosts.configure()
+    return loaded, data
+
+
+def _grid(loaded: Config, data: Any, hardware: Hardware, folder: Folder | None = None) -> Grid:
+    if not hardware.absent and (notice := fallback_notice()):
+        warnings.warn(notice, stacklevel=3)
     old = folder.manifest() if folder else None
     load = functools.partial(load_known, old, folder) if folder and old and old.saves else None
-    with for_target(Hardware.present().target):
+    with for_target(hardware.target):
         grid = build_grid(loaded, data, load)
     _forget_edited_code(grid)
     return grid
@@ -58,9 +69,9 @@ def _forget_edited_code(grid: Grid) -> None:
             forget_programs()
 
 
-def _open(grid: Grid, old: Manifest | None) -> tuple[Manifest, list[Group]]:
+def _open(grid: Grid, old: Manifest | None, hardware: Hardware | None = None) -> tuple[Manifest, list[Group]]:
     manifest, members = reconcile(old, grid)
-    return manifest, form_groups(grid, members)
+    return manifest, form_groups(grid, members, manifest.data, hardware)
 
 
 def train(
@@ -87,7 +98,7 @@ def train(
         RunError: If saving fails or another host is lost. The last checkpoint stays usable.
     """
     folder = Folder(out)
-    grid = _grid(config, data, overrides, folder)
+    grid = _grid(*_config(config, data, overrides), Hardware.present(), folder)
     try:
         if len(set(hosts.exchange(int(fingerprint([m.settings for m in grid.members])[:7], 16)).flat)) > 1:
             raise UsageError("the hosts were given different configs or data")
@@ -139,13 +150,22 @@ def _write_inputs(grid: Grid, old: Manifest | None, manifest: Manifest, folder: 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """What is left to do for one group, and the measured speed of its first wave."""
+    """What is left to do for one group.
+
+    Attributes:
+        shared: The swept values that its members have in common.
+        needs: The bytes that each device holds while each program runs; empty for `benchmark`.
+        speed: That of its first wave, unless the devices are absent.
+    """
 
     members: int
     shared: dict[str, Any]
     waves: int
     member_steps: int
-    speed: Speed
+    layout: Layout
+    strategy: Strategy
+    needs: dict[str, int]
+    speed: Speed | None
 
 
 def benchmark(
@@ -153,9 +173,10 @@ def benchmark(
 ) -> list[Plan]:
     """Time each group with a cold compiler; or, given `members`, that many seeds of the config's first setting."""
     jax.config.update("jax_enable_compilation_cache", False)
-    if members is not None:
-        config, overrides = dump_config(seeds_of(load_config(config, overrides), members)), None
-    return plan(config, overrides=overrides, repeats=5)
+    loaded, _ = _config(config, None, overrides)
+    loaded = loaded if members is None else seeds_of(loaded, members)
+    manifest, groups = _open(_grid(loaded, None, Hardware.present()), None)
+    return [_plan(manifest, group, repeats=5) for group in groups]
 
 
 def plan(
@@ -163,23 +184,38 @@ def plan(
     *,
     out: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
-    repeats: int = 1,
+    target: str | None = None,
 ) -> list[Plan]:
-    """Compile and time each group that `train` would work on, and write nothing.
+    """Compile every program that `train` would run, and write nothing.
 
-    `shared` holds the swept values that a group's members have in common.
+    They are compiled for the devices that are present, and timed there; or else for the GPU that `target` names.
     """
+    loaded, _ = _config(config, None, overrides)
+    hardware = Hardware.present() if target is None else absent_gpus(target, loaded.train.data_parallel)
     folder = None if out is None else Folder(out)
-    grid = _grid(config, None, overrides, folder)
-    manifest, groups = _open(grid, folder.manifest() if folder else None)
+    grid = _grid(loaded, None, hardware, folder)
+    manifest, groups = _open(grid, folder.manifest() if folder else None, hardware)
     plans = []
-    for group in groups:
-        if member_steps := steps_left(manifest, group):
-            layout, waves = plan_waves(manifest, group, group.config.steps)
-            first, *others = (member.swept for member in group.members.values())
-            shared = {
-                key: value for key, value in first.items() if all(other.get(key) == value for other in others)
-            }
-            speed = time_wave(group, max(waves, key=len), layout, repeats)
-            plans.append(Plan(sum(map(len, waves)), shared, len(waves), member_steps, speed))
+    for group in (group for group in groups if steps_left(manifest, group)):
+        found = _plan(manifest, group, repeats=0 if hardware.absent else 1)
+        needs = {name: need.total for name, need in all_needs(group, found.layout).items()}
+        plans.append(dataclasses.replace(found, needs=needs))
     return plans
+
+
+def _plan(manifest: Manifest, group: Group, repeats: int) -> Plan:
+    began = time.perf_counter()
+    layout, waves = plan_waves(manifest, group, group.config.steps)
+    first, *others = (member.swept for member in group.members.values())
+    return Plan(
+        members=sum(map(len, waves)),
+        shared={
+            key: value for key, value in first.items() if all(other.get(key) == value for other in others)
+        },
+        waves=len(waves),
+        member_steps=steps_left(manifest, group),
+        layout=layout,
+        strategy=strategy_for(manifest, group),
+        needs={},
+        speed=time_wave(group, max(waves, key=len), layout, repeats, began) if repeats else None,
+    )

@@ -64,6 +64,21 @@ def test_a_dry_run_writes_nothing(favae, toy, tmp_path):
     assert not (tmp_path / "a").exists()
 
 
+def test_a_dry_run_needs_no_folder_and_can_print_json(favae, toy):
+    code, out, errors = favae("train", toy, "grid.seed=[0,1,2]", "train.stream=true", "--dry-run", "--json")
+    (group,) = json.loads(out)["groups"]
+    assert code == 0 and "Devices: 2 x cpu" in errors
+    assert (group["members_per_wave"], group["waves"], group["member_steps"]) == (3, 1, 120)
+    assert {"start", "step", "draw", "scoring"} <= set(group["program_bytes"])
+    assert 0 < group["peak_bytes"] == max(group["program_bytes"].values()) < group["available_bytes"]
+
+
+@pytest.mark.parametrize(("words", "message"), [([], "--out"), (["--target", "h100"], "with --dry-run")])
+def test_training_needs_a_folder_and_takes_no_target(favae, toy, words, message):
+    code, _, errors = favae("train", toy, *words)
+    assert code == 2 and message in errors
+
+
 def test_bench_prints_only_json(spawn, toy):
     record = json.loads(spawn("bench", toy, "--members", 3, "--json").communicate()[0])
     assert (record["members"], record["device"], record["devices"]) == (3, "cpu", 2)

@@ -66,13 +66,26 @@ def inspect(
     print(f"Wrote {out}")
 
 
+def _print_devices() -> None:
+    """Say which devices are used, on standard error so that `--json` stays only JSON."""
+    from favae_jax.engine import hosts
+    from favae_jax.engine.platforms import Hardware
+
+    if hosts.is_first():
+        print(text.devices(Hardware.present()), file=sys.stderr)
+
+
 def train(
     config: ConfigName,
-    out: Annotated[str, Option(help="The run folder. Repeat the command to resume.")],
     overrides: Overrides = None,
+    out: Annotated[str | None, Option(help="The run folder. Repeat the command to resume.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print groups, waves, memory and time; write nothing.")
     ] = False,
+    target: Annotated[
+        str | None, Option(help="With --dry-run: compile for an absent h100, a100-40gb or l4.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="With --dry-run: print only JSON.")] = False,
     cluster: Annotated[
         bool, Option("--cluster", help="Find the other hosts of a TPU pod or Slurm job.")
     ] = False,
@@ -81,9 +94,15 @@ def train(
     process_id: Annotated[int | None, Option(min=0, help="This one's number.")] = None,
 ) -> None:
     """Train a grid."""
+    if not dry_run and (target is not None or as_json):
+        raise UsageError("--target and --json go with --dry-run")
+    if not dry_run and out is None:
+        raise UsageError("give the run folder with --out, or use --dry-run")
+    if target is not None and (cluster or coordinator):
+        raise UsageError("--target plans for one host, so it does not go with --cluster or --coordinator")
     from favae_jax.engine import hosts
 
-    hosts.configure()
+    hosts.configure(only_cpu=target is not None)
     hosts.join(cluster, coordinator, processes, process_id)
     from favae_jax import training
     from favae_jax.config import parse_overrides
@@ -93,8 +112,11 @@ def train(
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     values = parse_overrides(overrides or [])
-    if dry_run:
-        output = text.dry_run(training.plan(config, out=out, overrides=values))
+    if target is None:
+        _print_devices()
+    if dry_run or out is None:
+        plans = training.plan(config, out=out, overrides=values, target=target)
+        output = json.dumps(text.dry_run_record(plans)) if as_json else text.dry_run(plans)
     else:
         output = text.summary(training.train(config, out=out, overrides=values))
     if hosts.is_first():
@@ -113,6 +135,8 @@ def bench(
     from favae_jax.config import parse_overrides
     from favae_jax.training import benchmark
 
+    start()
+    _print_devices()
     record = text.speed_record(benchmark(config, parse_overrides(overrides or []), members))
     lines = (
         f"{key:<25}{round(value, 1) if isinstance(value, float) else value}" for key, value in record.items()

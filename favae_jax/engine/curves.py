@@ -4,7 +4,7 @@ import collections
 import io
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -39,16 +39,31 @@ class Curves:
         self._sums.clear()
         self._steps.clear()
 
-    def write(
-        self, folder: Folder, save: int, reached: Sequence[int], scores: Mapping[str, np.ndarray]
-    ) -> int:
-        """Write the points so far, up to the step that each member `reached`, with `scores` at the last.
-
-        Returns the table's checksum.
-        """
+    def add_scores(self, step: int, scores: Mapping[str, np.ndarray]) -> None:
+        """Put `scores` beside the terms of the interval that ended at `step`, if this command trained it."""
+        if not self._points:
+            self._points.append((step, time.time(), {}))
         self._points[-1][2].update({f"score/{name}": values for name, values in scores.items()})
-        rows = []
-        for i, number in enumerate(self._numbers):
+
+    def _of_member(self, i: int, reached: int) -> Iterator[tuple[int, float, dict[str, np.float32]]]:
+        for step, wall_time, terms in self._points:
+            if step <= reached:
+                yield step, wall_time, {name: np.float32(values[i]) for name, values in terms.items()}
+
+    def write_table(self, folder: Folder, save: int, reached: Sequence[int]) -> int:
+        """Write the points so far, up to the step that each member `reached`, and return the table's checksum."""
+        rows = [
+            {"member": number, "step": step, **terms}
+            for i, number in enumerate(self._numbers)
+            for step, _, terms in self._of_member(i, reached[i])
+        ]
+        table = as_csv(pd.DataFrame(rows) if rows else pd.DataFrame(columns=["member", "step"]))
+        write(folder.curves(save), table, durable=True)
+        return zlib.crc32(table)
+
+    def write_events(self, folder: Folder, save: int, reached: Sequence[int]) -> None:
+        """Write the same points for TensorBoard, and forget them."""
+        for i, number in enumerate(self._numbers if self._points else ()):
             events = io.BytesIO()
             writer = RecordWriter(events)
             writer.write(
@@ -56,11 +71,9 @@ class Curves:
                     wall_time=self._points[0][1], file_version="brain.Event:2"
                 ).SerializeToString()
             )
-            for step, wall_time, terms in (point for point in self._points if point[0] <= reached[i]):
-                own = {name: np.float32(values[i]) for name, values in terms.items()}
-                rows.append({"member": number, "step": step, **own})
+            for step, wall_time, terms in self._of_member(i, reached[i]):
                 summary = summary_pb2.Summary(
-                    value=[{"tag": tag, "simple_value": value} for tag, value in own.items()]
+                    value=[{"tag": tag, "simple_value": value} for tag, value in terms.items()]
                 )
                 writer.write(
                     event_pb2.Event(wall_time=wall_time, step=step, summary=summary).SerializeToString()
@@ -70,7 +83,4 @@ class Curves:
                 folder.path / "tensorboard" / f"member_{number}" / f"events.out.tfevents.{save:010d}",
                 events.getvalue(),
             )
-        table = as_csv(pd.DataFrame(rows) if rows else pd.DataFrame(columns=["member", "step"]))
-        write(folder.curves(save), table, durable=True)
         self._points.clear()
-        return zlib.crc32(table)

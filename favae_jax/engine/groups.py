@@ -5,26 +5,27 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
 
 from favae_jax.config import TrainConfig
 from favae_jax.data.split import Split
 from favae_jax.data.targets import labels_of
 from favae_jax.engine import hosts
-from favae_jax.engine import layout as layouts
-from favae_jax.engine.layout import Layout, peak_bytes, place, size_of
+from favae_jax.engine.labels import LabelScores
+from favae_jax.engine.layout import Layout, default_strategy, even_size, layout_for, member_shards, place
 from favae_jax.engine.platforms import Hardware
-from favae_jax.engine.program import Program, Row, Shapes, compile_program, enter_rows, start, take
+from favae_jax.engine.program import Program, Row, Shapes, compile_program, enter_rows
+from favae_jax.engine.resume import data_record
 from favae_jax.engine.scoring import Sample, as_sample
 from favae_jax.errors import UsageError
 from favae_jax.grid import Grid, Member, data_name
-from favae_jax.kernels.dispatch import for_target
-from favae_jax.methods.base import Batch, Clock, Method, Spec
+from favae_jax.manifest import DataRecord, Strategy
+from favae_jax.methods.base import Batch, Method, Spec
 
 # Data that needs more of a device's memory than this is streamed.
 RESIDENT_SHARE = 0.25
@@ -36,6 +37,16 @@ def _column(*values: Any) -> np.ndarray:
     return column.astype({"f": np.float32, "i": np.int32}.get(column.dtype.kind, column.dtype))
 
 
+def _shapes(tree: Any, sharding: NamedSharding, rows: int | None = None) -> Any:
+    """NumPy arrays as the devices would hold them, with that many rows if given."""
+
+    def shape(x: np.ndarray) -> jax.ShapeDtypeStruct:
+        dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+        return jax.ShapeDtypeStruct((rows, *x.shape[1:]) if rows else x.shape, dtype, sharding=sharding)
+
+    return jax.tree.map(shape, tree)
+
+
 @dataclasses.dataclass
 class Group:
     """Members, by number, that have the same static fields, data, batch size and length of training."""
@@ -44,7 +55,9 @@ class Group:
     split: Split
     spec: Spec
     config: TrainConfig
-    hardware: Hardware = dataclasses.field(default_factory=Hardware.present)
+    hardware: Hardware
+    record: DataRecord
+    _label_scores: dict[Program, LabelScores] = dataclasses.field(default_factory=dict)
 
     @property
     def method(self) -> Method:
@@ -55,6 +68,11 @@ class Group:
     def first_step(self) -> int:
         """The step that training begins at; negative if there is a pilot."""
         return self.method.stages()[0].start
+
+    @property
+    def last_stage(self) -> int:
+        """The number of the stage that training ends in. It is the slowest, and most steps are spent in it."""
+        return self.stage_at(self.config.steps - 1)
 
     def stage_at(self, step: int) -> int:
         """The number of the stage that a step belongs to."""
@@ -71,7 +89,7 @@ class Group:
             return self.config.stream
         return bool(
             hosts.exchange(
-                self._data_bytes > RESIDENT_SHARE * layouts.device_memory() * self.hardware.sharing
+                self._data_bytes > RESIDENT_SHARE * self.hardware.memory * self.hardware.sharing
             ).max()
         )
 
@@ -82,62 +100,73 @@ class Group:
         parts: tuple[Any, ...] = x, train.mask, None, labels_of(train)[0] if self.method.supervised else None
         return Batch(*parts)
 
+    @functools.cached_property
+    def _sample(self) -> Sample:
+        return as_sample(self.split.sample, self.split.scaling, self.split.held_out)
+
+    def _stacked(self, numbers: Sequence[int], live: np.ndarray) -> Row:
+        members = [self.members[number] for number in numbers]
+        method = jax.tree.map(_column, *(member.method for member in members))
+        parts: tuple[Any, ...] = (
+            method,
+            np.array([member.settings["seed"] for member in members], np.uint32),
+            live,
+        )
+        return Row(*parts)
+
     def rows(self, numbers: Sequence[int], layout: Layout) -> Row:
         """A wave's members, stacked. Spare rows repeat the first member."""
-        members = [self.members[numbers[0]]] * layout.size
-        for row, number in zip(layout.rows(len(numbers)), numbers, strict=True):
-            members[row] = self.members[number]
-        method = jax.tree.map(_column, *(member.method for member in members))
-        seeds = np.array([member.settings["seed"] for member in members], np.uint32)
-        live = np.isin(np.arange(layout.size), layout.rows(len(numbers)))
-        return Row(*place((method, seeds, live), layout.by_member))
+        by_row, rows = np.full(layout.size, numbers[0]), layout.rows(len(numbers))
+        by_row[rows] = numbers
+        return place(self._stacked(by_row.tolist(), np.isin(np.arange(layout.size), rows)), layout.by_member)
 
-    def wave_size(self, members: int) -> int:
-        """How many of `members` to train at once."""
-        shared = (0 if self.streamed else self._data_bytes) + size_of(self.split.sample.x)
-        return layouts.wave_size(
-            self.config, members, functools.cache(self._member_bytes), shared // self.hardware.sharing
+    def wave_size(self, members: int, strategy: Strategy | None = None) -> int:
+        """How many of `members` to train at once, if memory allows."""
+        strategy = strategy or default_strategy(self.config, self.hardware)
+        limit = self.config.wave_size or strategy.per_device * member_shards(self.config, self.hardware)
+        return even_size(members, limit)
+
+    def layout(self, size: int, strategy: Strategy | None = None) -> Layout:
+        """The layout of a wave of at least `size` rows on the group's devices."""
+        return layout_for(self.config, size, self.hardware, strategy)
+
+    @property
+    def _resident_rows(self) -> int | None:
+        return enter_rows(self.spec) if self.streamed else None
+
+    def program(self, layout: Layout) -> Program:
+        """The programs for a layout. They are made from shapes alone, so nothing goes to the devices."""
+        rows = _shapes(self._stacked([min(self.members)], np.ones(1, bool)), layout.by_member, layout.size)
+        data, sample = _shapes((self.batch(1), self._sample), layout.replicated)
+        data = data._replace(
+            x=_shapes(data.x, layout.replicated, self._resident_rows or len(self.split.train))
         )
-
-    def _member_bytes(self) -> int:
-        def first_state() -> Any:
-            return start(Row(self.method, jnp.uint32(0), jnp.bool_(True)), self.spec).state
-
-        # The state exists three times while a wave is repacked: old, restored and merged.
-        with for_target(self.hardware.target):
-            state = jax.eval_shape(first_state)
-        if layouts.mapping_for(self.config) == "loop":
-            return 3 * size_of(state)
-
-        def working_bytes(stage: int, batch_size: int) -> int:
-            def step(state: Any, data: Batch) -> Any:
-                clock = Clock(jnp.int32(0), stage)
-                batch = take(data, self.method.draw(jnp.zeros(batch_size, jnp.uint32), self.spec.rows, clock))
-                return self.method.step(state, batch, jax.random.key(0), clock)
-
-            with for_target(self.hardware.target):
-                return peak_bytes(jax.make_jaxpr(step)(state, self.batch(1)).jaxpr)
-
-        stages = enumerate(self.method.stages())
-        working = max(
-            working_bytes(i, stage.batch_size or self.config.batch_size)
-            for i, stage in stages
-            if stage.start < self.config.steps
-        )
-        return 3 * size_of(state) + working // self.config.data_parallel
+        shapes = Shapes.of((rows, data, sample))
+        return compile_program(layout, self.spec, self.config.batch_size, shapes, self.streamed)
 
     def prepare(self, layout: Layout) -> tuple[Program, Batch, Sample]:
-        """The compiled programs, and the data on the devices."""
-        split = self.split
-        data = self.batch(enter_rows(self.spec) if self.streamed else None)
-        arrays = data, as_sample(split.sample, split.scaling, split.held_out)
-        data, sample = place(self.hardware.shareable(arrays), layout.replicated)
-        shapes = Shapes.of((self.rows(list(self.members)[:1], layout), data, sample))
-        return compile_program(layout, self.spec, self.config.batch_size, shapes, self.streamed), data, sample
+        """The programs, and the data on the devices."""
+        arrays = self.hardware.shareable((self.batch(self._resident_rows), self._sample))
+        data, sample = place(arrays, layout.replicated)
+        return self.program(layout), data, sample
+
+    def label_scores(self, program: Program) -> LabelScores:
+        """The scores that need factors, for the waves of `program`. They start to compile at the first call."""
+        if program not in self._label_scores:
+            self._label_scores[program] = LabelScores(self.split.sample, self.record, self.method, program)
+        return self._label_scores[program]
 
 
-def form_groups(grid: Grid, members: Sequence[Member]) -> list[Group]:
-    """Group `members`, which are the grid's in the order of their numbers."""
+def form_groups(
+    grid: Grid,
+    members: Sequence[Member],
+    records: Mapping[str, DataRecord] | None = None,
+    hardware: Hardware | None = None,
+) -> list[Group]:
+    """Group `members`, which are the grid's in the order of their numbers.
+
+    `records` are those of the run's data, if it has any yet, and `hardware` is by default what is present.
+    """
     found: dict[Any, dict[int, Member]] = collections.defaultdict(dict)
     for number, member in enumerate(members):
         sizes = member.settings["train.steps"], member.settings["train.batch_size"]
@@ -148,11 +177,13 @@ def form_groups(grid: Grid, members: Sequence[Member]) -> list[Group]:
             grid.splits[name],
             grid.specs[name],
             grid.config.train.model_copy(update={"steps": steps, "batch_size": batch}),
+            hardware or Hardware.present(),
+            records[name] if records else data_record(grid, name),
         )
         for (_, name, steps, batch), own in found.items()
     ]
     for group in groups:
         if group.method.supervised and not group.spec.factor_names:
             raise UsageError("this method is supervised, but the data has no factors that vary")
-        layouts.layout_for(group.config, 1)
+        member_shards(group.config, group.hardware)
     return groups

@@ -15,9 +15,10 @@ from favae_jax.errors import RunError, UsageError
 from favae_jax.machine import cores
 
 
-def configure() -> None:
+def configure(only_cpu: bool = False) -> None:
     """Use one CPU device per core and a persistent compilation cache.
 
+    With `only_cpu`, JAX looks for no accelerator, and its GPU compiler then works without one.
     Whatever the caller has set is kept, and nothing changes once a backend has started.
     """
     devices = jax.config.values["jax_num_cpu_devices"]
@@ -26,6 +27,8 @@ def configure() -> None:
         jax.config.update("jax_num_cpu_devices", devices + 1)
     except RuntimeError:
         return
+    if only_cpu and not jax.config.values["jax_platforms"]:
+        jax.config.update("jax_platforms", "cpu")
     if devices < 0 and "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         devices = cores()
     jax.config.update("jax_num_cpu_devices", devices)
@@ -76,6 +79,15 @@ def gather(tree: Any) -> Any:
 def exchange(*values: int) -> Int[np.ndarray, "hosts values"]:
     """Every host's values. No host returns before all have called."""
     return np.asarray(multihost_utils.process_allgather(np.array(values, np.int32))).reshape(-1, len(values))
+
+
+def largest(value: float) -> float:
+    """The largest of every host's value, in single precision if there are several."""
+    return (
+        value
+        if jax.process_count() == 1
+        else float(multihost_utils.process_allgather(np.float32(value)).max())
+    )
 
 
 def on_first(action: Callable[[], Any]) -> None:

@@ -9,6 +9,7 @@ import jax
 from favae_jax import metrics
 from favae_jax.data.dataset import Dataset
 from favae_jax.engine.program import Program, compile_later
+from favae_jax.kernels.dispatch import Kernel, recording_kernels
 from favae_jax.manifest import DataRecord
 from favae_jax.methods.base import Encoding, Method, Terms
 from favae_jax.metrics.factors import named_factors
@@ -37,17 +38,31 @@ def l2_score(
 
 
 class LabelScores:
-    """Scores posteriors of `sample`'s rows against its factors. `estimators` describes the scores."""
+    """Scores posteriors of `sample`'s rows against its factors.
+
+    Attributes:
+        estimators: How each score is made.
+        compiled: The program, once it has compiled; None if there are no factors.
+    """
 
     def __init__(self, sample: Dataset, data: DataRecord, method: Method, program: Program) -> None:
-        self._sample, self._data, self._method, self._score = sample, data, method, None
+        self._sample, self._data, self._method, self._program = sample, data, method, program
         self.estimators: dict[str, dict[str, Any]] = {}
-        if sample.factors is not None:
-            traced = program.trace("label_scores", self._one, program.scoring[0].encoding, None, {})
-            self._score = compile_later(traced)
+        self.compiled = None if sample.factors is None else compile_later(self._trace())
 
     def __call__(self, encoding: Encoding) -> Terms:
-        return {} if self._score is None else self._score.result()(encoding, None)
+        return {} if self.compiled is None else self.compiled.result()(encoding, None)
+
+    def kernels(self) -> dict[str, Kernel]:
+        """The kernels that the scores use, by name. They are traced again to find them."""
+        with recording_kernels() as used:
+            self._trace()
+        return used
+
+    def _trace(self) -> jax.stages.Traced:
+        # One member at a time, because a metric sizes its working set to fill a whole device.
+        encoding = self._program.scoring[0].encoding
+        return self._program.trace("label_scores", self._one, encoding, None, {}, mapping="loop")
 
     def _one(self, encoding: Encoding, _: None) -> Terms:
         sample, (mean, log_variance, _context), scores = self._sample, encoding, {}

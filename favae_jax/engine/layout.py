@@ -1,4 +1,4 @@
-"""Where members go: the mesh, and the size of a wave."""
+"""Where the members of a wave go, and how its programs are compiled."""
 
 import dataclasses
 import functools
@@ -8,34 +8,62 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from favae_jax.config import TrainConfig
 from favae_jax.engine.platforms import Hardware
 from favae_jax.errors import UsageError
+from favae_jax.kernels.dispatch import Target
+from favae_jax.manifest import Strategy
 
-# Beyond these, a larger wave is no faster; it only lengthens each save and the wait for first results.
-MOST_PER_DEVICE = {"loop": 32, "vmap": 256}
-MEMORY_SHARE = 0.6
+# A larger wave is seldom faster; it only lengthens each save and the wait for first results.
+MAX_PER_DEVICE = {"loop": 32, "vmap": 256}
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """A wave of `size` rows over `shards` x `data_parallel` devices; each shard loops or vmaps over its rows."""
+    """A wave of `size` rows over `shards` x `data_parallel` devices; each shard loops or vmaps over its rows.
+
+    Attributes:
+        forms: Pairs of a kernel and the form that was found fastest for it.
+        deterministic: Whether to give up some of a GPU's speed for repeatable results.
+    """
 
     size: int
     shards: int
     data_parallel: int
     mapping: str
     hardware: Hardware = dataclasses.field(default_factory=Hardware.present)
+    forms: tuple[tuple[str, str], ...] = ()
+    deterministic: bool = False
+
+    @property
+    def target(self) -> Target:
+        """What to trace for. The forms that an enclosing `for_target` block names come first."""
+        target = self.hardware.target
+        return Target(target.platform, tuple(sorted((dict(self.forms) | dict(target.forms)).items())))
 
     @functools.cached_property
     def mesh(self) -> Mesh:
         """Members on a manual axis; the batch, if it is split, on an automatic one."""
         devices = np.array(self.hardware.devices[: self.shards * self.data_parallel]).reshape(self.shards, -1)
         return Mesh(devices, ("member", "data"), axis_types=(AxisType.Auto, AxisType.Auto))
+
+    @property
+    def local_devices(self) -> int:
+        """How many of this host's devices the wave uses."""
+        return len({*self.mesh.devices.flat} & {*self.hardware.local})
+
+    @property
+    def sharing(self) -> int:
+        """How many of those share one memory, and one copy of the data."""
+        return min(self.hardware.sharing, self.local_devices)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that each of those may use. CPU devices also have the share of any that are idle."""
+        return self.hardware.memory * self.hardware.sharing // self.sharing
 
     @property
     def by_member(self) -> NamedSharding:
@@ -52,14 +80,16 @@ class Layout:
         slot, shard = np.divmod(np.arange(members), self.shards)
         return shard * (self.size // self.shards) + slot
 
-    def over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """From `function(one member's tree, shared tree)` to the same over a wave."""
+    def over_members(self, function: Callable[..., Any], mapping: str | None = None) -> Callable[..., Any]:
+        """From `function(one member's tree, shared tree)` to the same over a wave, by default with its mapping."""
 
         def on_shard(members: Any, shared: Any) -> Any:
             def one(member: Any) -> Any:
                 return function(member, shared)
 
-            return jax.lax.map(one, members) if self.mapping == "loop" else jax.vmap(one)(members)
+            return (
+                jax.lax.map(one, members) if (mapping or self.mapping) == "loop" else jax.vmap(one)(members)
+            )
 
         manual = {"member"} if self.data_parallel > 1 else {"member", "data"}
         return jax.shard_map(
@@ -83,39 +113,15 @@ def place(tree: Any, sharding: NamedSharding) -> Any:
     )
 
 
-def mapping_for(config: TrainConfig) -> str:
-    """Whether each device loops or vmaps over its members."""
-    return config.mapping if config.mapping != "auto" else Hardware.present().mapping
+def default_strategy(config: TrainConfig, hardware: Hardware) -> Strategy:
+    """What suits the platform, where nothing has been timed."""
+    mapping = hardware.mapping if config.mapping == "auto" else config.mapping
+    return Strategy(mapping=mapping, per_device=MAX_PER_DEVICE[mapping])
 
 
-def device_memory() -> int:
-    """Bytes that one device may use."""
-    return Hardware.present().memory
-
-
-def wave_size(config: TrainConfig, members: int, member_bytes: Callable[[], int], shared_bytes: int) -> int:
-    """The most members to train at once, evened out so that the last wave is about as full as the others."""
-    most = config.wave_size
-    if most is None:
-        fit = int((MEMORY_SHARE * device_memory() - shared_bytes) // member_bytes())
-        if fit < 1:
-            raise UsageError(
-                f"the data ({shared_bytes / 1e9:.1f} GB) and one member ({member_bytes() / 1e9:.1f} GB) do not fit in "
-                f"{MEMORY_SHARE:.0%} of a device ({device_memory() / 1e9:.1f} GB); lower train.batch_size or the "
-                "data's size, or set train.wave_size to try anyway"
-            )
-        most = min(fit, MOST_PER_DEVICE[mapping_for(config)]) * _shards(config)
-    return math.ceil(members / math.ceil(members / most))
-
-
-def layout_for(config: TrainConfig, size: int) -> Layout:
-    """The layout of a wave of at least `size` rows. One host may leave devices idle; several hosts cannot."""
-    shards = min(_shards(config), size) if jax.process_count() == 1 else _shards(config)
-    return Layout(math.ceil(size / shards) * shards, shards, config.data_parallel, mapping_for(config))
-
-
-def _shards(config: TrainConfig) -> int:
-    devices = len(Hardware.present().devices)
+def member_shards(config: TrainConfig, hardware: Hardware) -> int:
+    """How many devices, or sets of `data_parallel` devices, can take members."""
+    devices = len(hardware.devices)
     if devices % config.data_parallel:
         raise UsageError(
             f"train.data_parallel={config.data_parallel} does not divide the {devices} device(s)"
@@ -123,20 +129,29 @@ def _shards(config: TrainConfig) -> int:
     return devices // config.data_parallel
 
 
+def even_size(members: int, limit: int) -> int:
+    """The size of waves of up to `limit` members, such that the last is about as full as the others."""
+    return math.ceil(members / math.ceil(members / limit))
+
+
+def layout_for(
+    config: TrainConfig, size: int, hardware: Hardware | None = None, strategy: Strategy | None = None
+) -> Layout:
+    """The layout of a wave of at least `size` rows. One host may leave devices idle; several hosts cannot."""
+    hardware = hardware or Hardware.present()
+    strategy, shards = strategy or default_strategy(config, hardware), member_shards(config, hardware)
+    shards = min(shards, size) if jax.process_count() == 1 else shards
+    return Layout(
+        math.ceil(size / shards) * shards,
+        shards,
+        config.data_parallel,
+        strategy.mapping,
+        hardware,
+        tuple(sorted(strategy.forms.items())),
+        config.deterministic,
+    )
+
+
 def size_of(tree: Any) -> int:
     """Bytes in a tree of arrays or of their shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-def peak_bytes(jaxpr: core.Jaxpr) -> int:
-    """The most bytes of intermediates alive at once, if nothing were fused: an estimate that needs no compiler."""
-    last_use = {id(var): i for i, equation in enumerate(jaxpr.eqns) for var in equation.invars}
-    freed = [0] * (len(jaxpr.eqns) + 1)
-    alive = peak = 0
-    for i, equation in enumerate(jaxpr.eqns):
-        for var in equation.outvars:
-            alive += size_of(var.aval)
-            freed[last_use.get(id(var), -1)] += size_of(var.aval)
-        peak = max(peak, alive + max(map(peak_bytes, core.jaxprs_in_params(equation.params)), default=0))
-        alive -= freed[i]
-    return peak

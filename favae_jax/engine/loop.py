@@ -14,58 +14,12 @@ from favae_jax.config import Config
 from favae_jax.engine import checkpoints, hosts
 from favae_jax.engine.curves import Curves
 from favae_jax.engine.groups import Group
-from favae_jax.engine.labels import LabelScores
-from favae_jax.engine.layout import Layout, layout_for, mapping_for
+from favae_jax.engine.planning import plan_waves, position, steps_left, waiting
 from favae_jax.engine.progress import deferred_signals, progress_bar
-from favae_jax.engine.scoring import in_column_order
-from favae_jax.engine.wave import Wave
+from favae_jax.engine.wave import CHUNK_SECONDS, Wave
 from favae_jax.files import write_arrays
 from favae_jax.folder import Folder
-from favae_jax.grid import data_name
-from favae_jax.manifest import Manifest
-
-# A chunk ends about this often, which is how long a signal or the progress bar has to wait.
-CHUNK_SECONDS = 2.0
-
-
-def position(manifest: Manifest, group: Group, number: int) -> int:
-    """The step that a member stands at."""
-    record = manifest.members[number]
-    return group.first_step if record.checkpoint is None else record.step
-
-
-def waiting(manifest: Manifest, group: Group, until: int) -> list[int]:
-    """The members that have yet to reach step `until`."""
-    return [n for n in group.members if manifest.members[n].running and position(manifest, group, n) < until]
-
-
-def steps_left(manifest: Manifest, group: Group) -> int:
-    """The member-steps that remain if no member is dropped."""
-    return sum(
-        group.config.steps - position(manifest, group, n)
-        for n in waiting(manifest, group, group.config.steps)
-    )
-
-
-def plan_waves(manifest: Manifest, group: Group, until: int) -> tuple[Layout, list[list[int]]]:
-    """The layout and waves that take the waiting members to step `until`.
-
-    The wave size is recorded, because on an accelerator it can change the last bits, and a resumed command has
-    fewer members left to size its waves from.
-    """
-    numbers, config = waiting(manifest, group, until), group.config
-    key = (
-        f"members {min(group.members)}+{len(group.members)} to step {until}, {mapping_for(config)} on "
-        f"{jax.device_count()} x {jax.devices()[0].device_kind} / {config.data_parallel}"
-    )
-    if config.wave_size or key not in manifest.layouts:
-        manifest.layouts[key] = int(hosts.exchange(group.wave_size(len(numbers))).min())
-    layout = layout_for(config, manifest.layouts[key])
-    by_step = collections.defaultdict(list)
-    for number in numbers:
-        by_step[position(manifest, group, number)].append(number)
-    alike = [by_step[step] for step in sorted(by_step, reverse=True)]
-    return layout, [same[i : i + layout.size] for same in alike for i in range(0, len(same), layout.size)]
+from favae_jax.manifest import Manifest, Unscored
 
 
 class Trainer:
@@ -118,14 +72,12 @@ class Trainer:
         with self._timed("compile"):
             layout, waves = plan_waves(self._manifest, group, until)
             prepared = group.prepare(layout)
-        record = self._manifest.data[data_name(next(iter(group.members.values())).settings)]
         for i, numbers in enumerate(waves):
             self._bar.update(self._task, description=f"wave {i + 1}/{len(waves)}")
             wave, records = Wave(group, numbers, *prepared), [self._manifest.members[n] for n in numbers]
             with self._timed("compile"):
                 prepared[0].stage(group.stage_at(position(self._manifest, group, numbers[0])))
-                if not i:  # after the step, so that it compiles while that runs
-                    self._label_scores = LabelScores(group.split.sample, record, group.method, prepared[0])
+                group.label_scores(prepared[0])  # after the step, so that it compiles while that runs
             with self._timed("start"):
                 if records[0].checkpoint is None:
                     wave.start()
@@ -138,6 +90,8 @@ class Trainer:
 
     def _train_wave(self, wave: Wave, until: int) -> bool:
         config, curves, chunk = wave.group.config, Curves(wave.numbers), 1
+        if wave.step == until:  # an earlier command saved these weights but did not score them
+            self._save(wave, curves, final=True)
         while wave.step < until:
             with self._timed("compile"):
                 wave.executables()
@@ -170,35 +124,58 @@ class Trainer:
             self._bar.console.print(text, highlight=False, markup=False)
 
     def _save(self, wave: Wave, curves: Curves, final: bool) -> None:
-        manifest, save = self._manifest, self._manifest.saves
-        with self._timed("score"):
-            results, encoding, codes = wave.score()
-            scores = in_column_order(wave.fetch(results | (self._label_scores(encoding) if final else {})))
-            codes = hosts.gather(codes)
-            state = wave.fetch({"step": wave.carry.step, "diverged": wave.carry.diverged})
+        """Commit the weights and then their scores, so that a failure in scoring loses no training."""
+        manifest, folder, save = self._manifest, self._folder, self._manifest.saves
+        state = wave.fetch({"step": wave.carry.step, "diverged": wave.carry.diverged})
+        reached = state["step"].tolist()
 
-        for i, (number, row) in enumerate(zip(wave.numbers, wave.rows.tolist(), strict=True)):
+        def commit_weights() -> None:
+            curves.write_table(folder, save, reached)
+            folder.sync_checkpoint(save)
+            folder.commit(manifest)
+
+        with self._timed("save"):
+            hosts.on_first(folder.check_writer)
+            checksums = checkpoints.save(folder.checkpoint(save), wave.carry)
+            rows = dict(zip(wave.numbers, wave.rows.tolist(), strict=True))
+            manifest.unscored = Unscored(rows=rows, step=wave.step, checksums=checksums)
+            hosts.on_first(commit_weights)
+        manifest.adopt_unscored()
+        try:
+            with self._timed("score"):
+                scores, codes = wave.fetch_scores(final)
+        except Exception as error:
+            if hosts.is_first():
+                curves.write_events(folder, save, reached)
+                folder.commit(manifest)
+            error.add_note(
+                f"The weights of step {wave.step} are saved. Repeat the command to go on from them."
+            )
+            raise
+
+        for i, number in enumerate(wave.numbers):
             record = manifest.members[number]
-            record.checkpoint, record.row, record.step = save, row, int(state["step"][i])
-            record.results = {name: values[i].item() for name, values in scores.items()}
+            record.step, record.results = (
+                reached[i],
+                {name: values[i].item() for name, values in scores.items()},
+            )
             if state["diverged"][i] or not np.isfinite(list(record.results.values())).all():
                 record.status, record.results = "diverged", {}
             else:
                 record.status = "ok" if record.results.get("active_latents", True) else "collapsed"
         if final:
-            manifest.data[data_name(record.settings)].estimators |= self._label_scores.estimators
-        manifest.saves, manifest.selected = save + 1, None
+            wave.group.record.estimators |= wave.group.label_scores(wave.program).estimators
 
-        def finish() -> None:
-            write_arrays(self._folder.checkpoint(save) / "codes.npz", codes)
-            manifest.checksums.curves[save] = curves.write(self._folder, save, state["step"].tolist(), scores)
-            self._folder.sync_checkpoint(save)
-            self._folder.commit(manifest)
+        def commit_scores() -> None:
+            folder.check_writer()
+            write_arrays(folder.checkpoint(save) / "codes.npz", codes, durable=True)
+            curves.add_scores(wave.step, scores)
+            manifest.checksums.curves[save] = curves.write_table(folder, save, reached)
+            curves.write_events(folder, save, reached)
+            folder.commit(manifest)
 
         with self._timed("save"):
-            hosts.on_first(self._folder.check_writer)
-            manifest.checksums.weights[save] = checkpoints.save(self._folder.checkpoint(save), wave.carry)
-            hosts.on_first(finish)
+            hosts.on_first(commit_scores)
         if not self._bar.console.is_terminal and not self._bar.finished:
             task = self._bar.tasks[0]
             self._note(f"{task.description}, step {wave.step}: {task.percentage:.0f}% of the run is saved")

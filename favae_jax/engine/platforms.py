@@ -17,9 +17,17 @@ CACHED_VALUES, MIN_CACHED = 2**15, 8
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
-    """The devices of every host that programs are compiled for."""
+    """The devices of every host that programs are compiled for.
+
+    Attributes:
+        absent: For devices that can be compiled for but are not here, their name and the bytes that each may use.
+    """
 
     devices: tuple[Any, ...]
+    absent: tuple[str, int] | None = None
+
+    def __str__(self) -> str:
+        return f"{len(self.devices)} x {self.kind}"
 
     @classmethod
     def present(cls) -> "Hardware":
@@ -31,6 +39,11 @@ class Hardware:
     def platform(self) -> str:
         """One of "cpu", "gpu" and "tpu"."""
         return self.devices[0].platform
+
+    @property
+    def kind(self) -> str:
+        """The devices' name."""
+        return self.absent[0] if self.absent else self.devices[0].device_kind
 
     @property
     def local(self) -> list[Any]:
@@ -45,6 +58,8 @@ class Hardware:
     @property
     def memory(self) -> int:
         """Bytes that one device may use."""
+        if self.absent:
+            return self.absent[1]
         stats = self.local[0].memory_stats() or {}
         return stats.get("bytes_limit") or psutil.virtual_memory().total // len(self.local)
 
@@ -57,6 +72,11 @@ class Hardware:
     def mapping(self) -> str:
         """A CPU core is fastest on one member at a time; an accelerator needs many at once to be full."""
         return "loop" if self.platform == "cpu" else "vmap"
+
+    @property
+    def needs_tuning(self) -> bool:
+        """Whether the defaults are guesses. Those of the CPU were measured."""
+        return self.platform != "cpu"
 
     @property
     def workers(self) -> int:
@@ -86,6 +106,14 @@ class Hardware:
     def run_once_options(self) -> dict[str, Any]:
         """XLA options for a program that takes longer to compile than to run."""
         return {"xla_backend_optimization_level": 0} if self.platform == "cpu" else {}
+
+    def deterministic_options(self) -> dict[str, Any]:
+        """XLA options under which a program gives the same bits at every compilation and run.
+
+        A GPU then avoids floating-point atomics, and takes the first kernel that works instead of timing them all.
+        """
+        names = ("xla_gpu_exclude_nondeterministic_ops", "xla_gpu_deterministic_ops")
+        return dict.fromkeys(names, True) if self.platform == "gpu" else {}
 
 
 def images_in_cache(shape: tuple[int, ...], limit: int) -> int:

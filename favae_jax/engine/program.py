@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from favae_jax.data.scaling import widened
 from favae_jax.engine.layout import Layout, size_of
 from favae_jax.engine.scoring import Measured, Sample, measure
-from favae_jax.kernels.dispatch import for_target
+from favae_jax.kernels.dispatch import Kernel, for_target, recording_kernels
 from favae_jax.methods.base import Batch, Clock, Method, Spec, State, Terms
 
 # A loss this many times its first value does not come back, even where it stays finite.
@@ -82,11 +82,9 @@ class Shapes:
 
     @classmethod
     def of(cls, tree: Any) -> "Shapes":
-        """The shapes, types and shardings of a tree of device arrays."""
+        """From a tree of `jax.ShapeDtypeStruct`."""
         leaves, structure = jax.tree.flatten(tree)
-        return cls(
-            structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in leaves)
-        )
+        return cls(structure, tuple(leaves))
 
     @property
     def tree(self) -> Any:
@@ -117,6 +115,9 @@ class Program:
     """Executables that take `(member trees, shared tree)` for a whole wave. A stage's is compiled when it is reached.
 
     If the data is `streamed`, its `x` holds only the first rows, and each step's examples come in a window.
+
+    Attributes:
+        shared_bytes: The size of the data and the scored rows, which every device holds.
     """
 
     def __init__(self, layout: Layout, spec: Spec, batch_size: int, shapes: Shapes, streamed: bool) -> None:
@@ -124,14 +125,15 @@ class Program:
         self._rows, self._data, self._sample = shapes.tree
         self.stages = self._rows.method.stages()
         self._step = jax.ShapeDtypeStruct((), jnp.int32, sharding=layout.replicated)
-        self._target = layout.hardware.target
-        self._fast = layout.hardware.compiler_options(len(layout.mesh.local_devices))
+        self._target, self.shared_bytes = layout.target, size_of((self._data, self._sample))
+        self._options = layout.hardware.deterministic_options() if layout.deterministic else {}
+        self._fast = layout.hardware.compiler_options(layout.local_devices)
         self._compiled: dict[int, Executables] = {}
 
         quick = layout.hardware.run_once_options()
         starting = self.trace("start", lambda row, _: start(row, spec), self._rows, None, quick)
         self.carry = self._by_member(starting.out_info)
-        self._start = compile_later(starting)
+        self.starting = compile_later(starting)
 
     @cached_property
     def scoring(self) -> tuple[Measured, concurrent.futures.Future[jax.stages.Compiled]]:
@@ -141,7 +143,7 @@ class Program:
 
     def start(self, rows: Row) -> Carry:
         """New weights."""
-        return self._start.result()(rows, None)
+        return self.starting.result()(rows, None)
 
     def score(self, carry: Carry, rows: Row, sample: Sample) -> Measured:
         """Every row's results, posteriors and codes for UDR."""
@@ -150,25 +152,11 @@ class Program:
     def stage(self, number: int) -> Executables:
         """The programs of one stage."""
         if number not in self._compiled:
-            members, step = (self.carry, self._rows), self._step
-            draw = enter = window = None
-            if self.streamed:
-                drawing = self.trace("draw", partial(self._window_rows, number), self._rows, step, {})
-                shape = (*drawing.out_info.shape, *self._spec.shape)
-                window, draw = (
-                    self._by_member(jax.ShapeDtypeStruct(shape, self._data.x.dtype)),
-                    compile_later(drawing),
-                )
-            mapped = self.layout.over_members(partial(self._advance, number))
-
-            def advance(members: Any, window: Any, shared: Any) -> Any:
-                return mapped((*members, window), shared)
-
-            jitted = jax.jit(
-                advance, out_shardings=self.layout.by_member, donate_argnums=0, compiler_options=self._fast
-            )
-            with for_target(self._target):
-                advancing = compile_later(jitted.trace(members, window, (self._data, step, step, step)))
+            members, draw, enter = (self.carry, self._rows), None, None
+            drawing = self._trace_draw(number)
+            if drawing is not None:
+                draw = compile_later(drawing)
+            advancing = compile_later(self._trace_advance(number, drawing))
             if number and type(self._rows.method).enter is not Method.enter:
                 enter = compile_later(
                     self.trace("enter", partial(self._enter, number), members, self._data, {})
@@ -179,18 +167,53 @@ class Program:
             )
         return self._compiled[number]
 
+    def kernels(self, stage: int) -> dict[str, Kernel]:
+        """The kernels that a step of that stage uses, by name. It is traced again to find them."""
+        with recording_kernels() as used:
+            self._trace_advance(stage, self._trace_draw(stage))
+        return used
+
+    def _trace_draw(self, stage: int) -> jax.stages.Traced | None:
+        if not self.streamed:
+            return None
+        return self.trace("draw", partial(self._window_rows, stage), self._rows, self._step, {})
+
+    def _trace_advance(self, stage: int, drawing: jax.stages.Traced | None) -> jax.stages.Traced:
+        window, mapped = None, self.layout.over_members(partial(self._advance, stage))
+        if drawing is not None:
+            shape = (*drawing.out_info.shape, *self._spec.shape)
+            window = self._by_member(jax.ShapeDtypeStruct(shape, self._data.x.dtype))
+
+        def advance(members: Any, window: Any, shared: Any) -> Any:
+            return mapped((*members, window), shared)
+
+        options = self._fast | self._options
+        jitted = jax.jit(
+            advance, out_shardings=self.layout.by_member, donate_argnums=0, compiler_options=options
+        )
+        with for_target(self._target):
+            return jitted.trace((self.carry, self._rows), window, (self._data, *[self._step] * 3))
+
     def _by_member(self, tree: Any) -> Any:
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.layout.by_member), tree
         )
 
     def trace(
-        self, name: str, function: Callable[..., Any], members: Any, shared: Any, options: dict
+        self,
+        name: str,
+        function: Callable[..., Any],
+        members: Any,
+        shared: Any,
+        options: dict,
+        mapping: str | None = None,
     ) -> jax.stages.Traced:
         """`function(one member's tree, shared tree)` over the wave, with the target's kernels."""
-        mapped = self.layout.over_members(function)
+        mapped = self.layout.over_members(function, mapping)
         mapped.__name__ = name  # what profiles and compile logs call it
-        jitted = jax.jit(mapped, out_shardings=self.layout.by_member, compiler_options=options)
+        jitted = jax.jit(
+            mapped, out_shardings=self.layout.by_member, compiler_options=options | self._options
+        )
         with for_target(self._target):
             return jitted.trace(members, shared)
 
@@ -267,7 +290,7 @@ def _cached_program(_: _Settings, *arguments: Any) -> Program:
 
 def compile_program(layout: Layout, spec: Spec, batch_size: int, shapes: Shapes, streamed: bool) -> Program:
     """A `Program`, which is an earlier one if nothing that affects tracing has changed since."""
-    with for_target(layout.hardware.target):
+    with for_target(layout.target):
         return _cached_program(_settings.eval_shape(), layout, spec, batch_size, shapes, streamed)
 
 

@@ -17,11 +17,27 @@ LIBRARIES = ("favae_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", 
 STEPS, ACCEPT = "train.steps", "train.accept_code_changes"
 
 
+def data_record(grid: Grid, name: str) -> DataRecord:
+    """What a new run records of one of its datasets."""
+    split = grid.splits[name]
+    return DataRecord(
+        spec=grid.specs[name],
+        scaling=split.scaling,
+        held_out=split.held_out,
+        baseline=split.baseline,
+        reading=split.train.reading,
+        targets=Targets.fit(split.train) if split.train.pixels else Targets(),
+    )
+
+
 def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]:
     """The run's new record, and the grid's members in the order of their numbers.
 
     Every member already in the folder must be in the grid, unchanged but for more steps. The others are added.
     """
+    if old is not None:
+        old = old.model_copy(deep=True)
+        old.adopt_unscored()
     old = old if old is not None and old.saves else None  # before the first save there is nothing to lose
     manifest = Manifest() if old is None else old.model_copy(deep=True)
     config = dump_config(grid.config)
@@ -55,14 +71,7 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
         if name not in manifest.data:
             if split.refusal:
                 raise UsageError(split.refusal)
-            manifest.data[name] = DataRecord(
-                spec=grid.specs[name],
-                scaling=split.scaling,
-                held_out=split.held_out,
-                baseline=split.baseline,
-                reading=split.train.reading,
-                targets=Targets.fit(split.train) if split.train.pixels else Targets(),
-            )
+            manifest.data[name] = data_record(grid, name)
         elif grid.read_as[name] != name:
             _adopt_reading(manifest, name, split.train, grid.specs[name].factor_names)
         manifest.data[name].spec = grid.specs[name]

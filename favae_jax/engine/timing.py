@@ -1,18 +1,17 @@
-"""Measuring a group without training it: `favae bench` and `favae train --dry-run`."""
+"""Measuring a group without training it: for `favae bench`, `favae train --dry-run` and tuning."""
 
 import dataclasses
 import math
 import statistics
 import time
-from typing import Any
 
 import jax
 
 from favae_jax.engine import hosts
 from favae_jax.engine.groups import Group
 from favae_jax.engine.layout import Layout
-from favae_jax.engine.loop import CHUNK_SECONDS
-from favae_jax.engine.wave import Wave
+from favae_jax.engine.memory import step_bytes
+from favae_jax.engine.wave import CHUNK_SECONDS, Wave
 
 
 class Stopwatch:
@@ -23,26 +22,21 @@ class Stopwatch:
         device_bytes: What the compiled step needs on each device, with its state and data.
     """
 
-    def __init__(self, group: Group, numbers: list[int], layout: Layout) -> None:
+    def __init__(
+        self, group: Group, numbers: list[int], layout: Layout, chunk_seconds: float = CHUNK_SECONDS
+    ) -> None:
         began = time.perf_counter()
         program, data, sample = group.prepare(layout)
-        # Growing makes the last stage the slowest, and the one that most steps are spent in.
-        stage = group.stage_at(group.config.steps - 1)
-        self._first, advance = program.stages[stage].start, program.stage(stage).advance
+        self._first = program.stages[group.last_stage].start
+        self.device_bytes = step_bytes(program, group.last_stage)
         program.scoring[1].result()
         self.compile_seconds = time.perf_counter() - began
-        memory: Any = advance.memory_analysis()
-        self.device_bytes = (
-            memory.argument_size_in_bytes
-            + memory.temp_size_in_bytes
-            + memory.output_size_in_bytes
-            - memory.alias_size_in_bytes
-        )
+        self._chunk_seconds = chunk_seconds
         self._wave, self._chunk = Wave(group, numbers, program, data, sample), 1
         self.rate()
 
     def rate(self) -> float:
-        """Member-steps per second over one chunk, as long as training's own."""
+        """Member-steps per second over one chunk, by default as long as training's own."""
         wave = self._wave
         wave.start()
         jax.block_until_ready(wave.carry)
@@ -52,10 +46,21 @@ class Stopwatch:
         wave.advance(first + self._chunk)
         rate = (wave.step - first) / (time.perf_counter() - began)
         self._chunk = int(
-            hosts.exchange(min(math.ceil(rate * CHUNK_SECONDS), wave.group.config.log_every)).max()
+            hosts.exchange(min(math.ceil(rate * self._chunk_seconds), wave.group.config.log_every)).max()
         )
         # A diverged member is skipped, which would flatter the figure.
         return rate * (~wave.fetch({"diverged": wave.carry.diverged})["diverged"]).sum().item()
+
+
+def label_seconds(group: Group, numbers: list[int], layout: Layout) -> float:
+    """The time that the scores which need factors take, on a wave of new members."""
+    wave = Wave(group, numbers, *group.prepare(layout))
+    wave.start()
+    labels, encoding = group.label_scores(wave.program), wave.score().encoding
+    jax.block_until_ready(labels(encoding))
+    began = time.perf_counter()
+    jax.block_until_ready(labels(encoding))
+    return time.perf_counter() - began
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +68,6 @@ class Speed:
     """One group's measured speed. `rates` are the timed chunks, in member-steps per second."""
 
     members: int
-    layout: Layout
     rates: list[float]
     compile_seconds: float
     device_bytes: int
@@ -74,13 +78,8 @@ class Speed:
         return statistics.median(self.rates)
 
 
-def time_wave(group: Group, numbers: list[int], layout: Layout, repeats: int) -> Speed:
-    """Time `repeats` chunks of one wave, after one to warm up."""
-    watch = Stopwatch(group, numbers, layout)
-    return Speed(
-        len(numbers),
-        layout,
-        [watch.rate() for _ in range(repeats)],
-        watch.compile_seconds,
-        watch.device_bytes,
-    )
+def time_wave(group: Group, numbers: list[int], layout: Layout, repeats: int, began: float) -> Speed:
+    """Time `repeats` chunks of one wave, after one to warm up. Compiling for it `began` at that time."""
+    sizing_seconds, watch = time.perf_counter() - began, Stopwatch(group, numbers, layout)
+    rates = [watch.rate() for _ in range(repeats)]
+    return Speed(len(numbers), rates, sizing_seconds + watch.compile_seconds, watch.device_bytes)

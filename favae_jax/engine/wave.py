@@ -11,11 +11,14 @@ from favae_jax.engine import checkpoints, hosts
 from favae_jax.engine.groups import Group
 from favae_jax.engine.layout import place
 from favae_jax.engine.program import Executables, Program
-from favae_jax.engine.scoring import Measured, Sample
+from favae_jax.engine.scoring import Measured, Sample, in_column_order
 from favae_jax.engine.stream import Stream
 from favae_jax.folder import Folder
 from favae_jax.manifest import Manifest
 from favae_jax.methods.base import Batch
+
+# A chunk ends about this often, which is how long a signal or the progress bar has to wait.
+CHUNK_SECONDS = 2.0
 
 
 class Wave:
@@ -79,6 +82,13 @@ class Wave:
     def score(self) -> Measured:
         """Every row's results, posteriors and codes for UDR, still on the devices."""
         return self.program.score(self.carry, self._members, self._sample)
+
+    def fetch_scores(self, with_labels: bool) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """On the host: the members' results, with those that need factors if asked, and every row's codes."""
+        results, encoding, codes = self.score()
+        if with_labels:
+            results = results | self.group.label_scores(self.program)(encoding)
+        return in_column_order(self.fetch(results)), hosts.gather(codes)
 
     def fetch(self, tree: dict) -> dict[str, np.ndarray]:
         """Device arrays with a row a member, on the host and in the order of `numbers`."""

@@ -1,12 +1,11 @@
 """Bins, and the joint counts of binned latents and factors."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Integer
 
+from favae_jax.kernels.counts import count_pairs
 from favae_jax.metrics.factors import Factors
 from favae_jax.metrics.program import map_along
 from favae_jax.metrics.sorting import sort
@@ -66,37 +65,4 @@ def joint_counts(labels: Integer[Array, "D N"], bins: int, factors: Factors) -> 
 
     Counts are integers, so they are exact on every device.
     """
-    counts = {}
-    for group in _merged_factors(factors.sizes, most_cells=min(labels.shape[1] // (2 * bins), 1024)):
-        shape = tuple(factors.sizes[k] for k in group)
-        merged = jnp.ravel_multi_index(
-            tuple(factors.packed[k].astype(np.int32) for k in group), shape, mode="clip"
-        )
-        tables = _count(merged * bins, labels, math.prod(shape) * bins).reshape(-1, *shape, bins)
-        for axis, k in enumerate(group):
-            others = tuple(1 + other for other in range(len(group)) if other != axis)
-            counts[k] = tables.sum(others, dtype=jnp.int32)
-    return jnp.concatenate([counts[k] for k in sorted(counts)], axis=1).swapaxes(0, 1)
-
-
-def _count(offsets: Int[Array, " N"], labels: Integer[Array, "D N"], cells: int) -> Int[Array, "D cells"]:
-    def of_latent(row: Integer[Array, " N"]) -> Int[Array, " cells"]:
-        table = jnp.zeros(cells, jnp.int32)
-        return table.at[offsets + row.astype(jnp.int32)].add(
-            1, mode="promise_in_bounds", wrap_negative_indices=False
-        )
-
-    return map_along(of_latent, labels, 0)
-
-
-def _merged_factors(sizes: tuple[int, ...], most_cells: int) -> list[list[int]]:
-    """Groups of factors to count as one, since summing a small table is cheaper than another pass."""
-    groups: list[list[int]] = []
-    for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
-        for group in groups:
-            if sizes[k] * math.prod(sizes[other] for other in group) <= most_cells:
-                group.append(k)
-                break
-        else:
-            groups.append([k])
-    return groups
+    return count_pairs(factors.packed, labels, sizes=factors.sizes, bins=bins)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
+    from favae_jax.engine.platforms import Hardware
     from favae_jax.imitation import Episodes
     from favae_jax.metrics import Score
     from favae_jax.runs import Run
@@ -61,29 +62,75 @@ def _duration(seconds: float) -> datetime.timedelta:
     return datetime.timedelta(seconds=round(seconds))
 
 
+def devices(hardware: "Hardware") -> str:
+    """The devices that a command uses."""
+    hosts = len({device.process_index for device in hardware.devices})
+    return f"Devices: {hardware}" + f", on {hosts} hosts" * (hosts > 1)
+
+
+def dry_run_record(plans: Sequence["Plan"]) -> dict[str, Any]:
+    """The figures of `favae train --dry-run`. Bytes are those of one device."""
+
+    def group(plan: "Plan") -> dict[str, Any]:
+        layout, rate = plan.layout, plan.speed.rate if plan.speed else None
+        return {
+            "members": plan.members,
+            "shared": plan.shared,
+            "waves": plan.waves,
+            "members_per_wave": min(layout.size, plan.members),
+            "mapping": layout.mapping,
+            "forms": plan.strategy.forms,
+            "device": layout.hardware.kind,
+            "devices": layout.shards * layout.data_parallel,
+            "data_parallel": layout.data_parallel,
+            "peak_bytes": max(plan.needs.values()),
+            "available_bytes": layout.memory,
+            "program_bytes": plan.needs,
+            "member_steps": plan.member_steps,
+            "member_steps_per_second": rate,
+            "seconds": plan.member_steps / rate if rate else None,
+        }
+
+    return {"groups": list(map(group, plans))}
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
 def dry_run(plans: Sequence["Plan"]) -> str:
-    """Groups, waves, memory and estimated time."""
-    lines, total = [], 0.0
-    for number, plan in enumerate(plans):
-        speed, layout = plan.speed, plan.speed.layout
-        seconds = plan.member_steps / speed.rate if speed.rate else 0
-        total += seconds
+    """Groups, waves, memory and, if the devices are present, estimated time."""
+    lines, groups = [], dry_run_record(plans)["groups"]
+    for number, group in enumerate(groups):
+        shared, forms = ("".join(f" {k}={v}" for k, v in group[part].items()) for part in ("shared", "forms"))
+        needs, peak, available = group["program_bytes"], group["peak_bytes"], group["available_bytes"]
+        rate, seconds = group["member_steps_per_second"], group["seconds"]
         lines += [
-            f"Group {number}: {plan.members} member(s) "
-            + " ".join(f"{key}={value}" for key, value in plan.shared.items()),
-            f"  {plan.waves} wave(s) of up to {layout.size}, by {layout.mapping} on "
-            f"{layout.shards} x {layout.data_parallel} device(s) (member x data), "
-            f"memory {speed.device_bytes / 1e6:,.0f} MB each",
-            f"  {plan.member_steps:,} member-steps at {speed.rate:,.0f} a second: {_duration(seconds)}",
+            f"Group {number}: {group['members']} member(s){shared}",
+            f"  {group['waves']} wave(s) of up to {group['members_per_wave']}, by {group['mapping']} on "
+            f"{group['devices']} x {group['device']}"
+            + f", {group['data_parallel']} to a member" * (group["data_parallel"] > 1)
+            + f", with the forms{forms}" * bool(forms),
+            f"  Peak memory {_size(peak)} of the {_size(available)} that a device can use"
+            + ", so it DOES NOT FIT; lower train.wave_size or leave it out" * (peak > available),
+            *(f"    {name:<18}{_size(size):>11}" for name, size in needs.items()),
+            f"  {group['member_steps']:,} member-steps"
+            + (f" at {rate:,.0f} a second: {_duration(seconds)}" if rate else ""),
         ]
-    return "\n".join([*lines, f"Estimated time: {_duration(total)} of training steps. Nothing was written."])
+    if all(plan.speed for plan in plans):
+        ending = (
+            f"Estimated time: {_duration(sum(group['seconds'] or 0 for group in groups))} of training steps."
+        )
+    else:
+        ending = "The programs were compiled but not run, so there is no estimate of time."
+    return "\n".join([*lines, f"{ending} Nothing was written."])
 
 
 def speed_record(plans: Sequence["Plan"]) -> dict[str, Any]:
     """The figures of `favae bench`, over all groups."""
     import jax
 
-    speeds = [plan.speed for plan in plans]
+    speeds, layout = [plan.speed for plan in plans if plan.speed], plans[0].layout
     members = sum(speed.members for speed in speeds)
 
     def overall(rates: Sequence[float]) -> float:
@@ -102,9 +149,9 @@ def speed_record(plans: Sequence["Plan"]) -> dict[str, Any]:
         "members": sum(plan.members for plan in plans),
         "wave_size": max(speed.members for speed in speeds),
         "groups": len(plans),
-        "mapping": speeds[0].layout.mapping,
-        "device": jax.devices()[0].device_kind,
-        "devices": jax.device_count(),
+        "mapping": layout.mapping,
+        "device": layout.hardware.kind,
+        "devices": len(layout.hardware.devices),
         "jax": jax.__version__,
     }
 

@@ -10,7 +10,6 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import favae_jax as fv
-from favae_jax.engine import layout
 from tests.conftest import ROOT
 from tests.helpers import SMALL, flat_state, train_toy, waves
 from tests.toy import Toy
@@ -173,23 +172,6 @@ def test_halving_drops_weak_settings_and_leaves_the_others_as_they_were(tmp_path
         np.testing.assert_array_equal(flat_state(halved, member), flat_state(whole, member))
     with pytest.raises(fv.UsageError, match="already dropped at step 20"):
         train_toy(tmp_path / "halved", halving__at=[20], **sweep | {"grid__seed": [0, 1, 2]})
-
-
-@pytest.mark.parametrize("mapping", ["loop", "vmap"])
-def test_waves_are_sized_from_memory(tmp_path, monkeypatch, mapping):
-    monkeypatch.setattr(layout, "device_memory", lambda: 80_000)
-    run = train_toy(tmp_path / "a", grid__seed=list(range(20)), train__mapping=mapping, train__steps=2)
-    assert len({member.checkpoint for member in run.manifest.members}) > 1
-    monkeypatch.setattr(layout, "device_memory", lambda: 20_000)
-    with pytest.raises(fv.UsageError, match="do not fit"):
-        train_toy(tmp_path / "b", train__mapping=mapping)
-
-
-def test_peak_bytes_counts_only_what_is_alive():
-    chain = jax.make_jaxpr(lambda x: jax.lax.exp(jax.lax.sin(jax.lax.cos(jax.lax.neg(x)))))(
-        np.zeros(100, np.float32)
-    )
-    assert layout.peak_bytes(chain.jaxpr) == 800
 
 
 def test_tensorboard_reads_each_members_curves(small_run):

@@ -145,7 +145,7 @@ def test_a_moved_run_resumes_with_its_schedule_pinned(tmp_path, finished):
 
 def test_a_command_that_saved_nothing_does_not_bind_the_folder(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(fv.UsageError, match="do not fit"):
-        patch.setattr("favae_jax.engine.layout.device_memory", lambda: 1)
+        patch.setattr("favae_jax.engine.platforms.Hardware.memory", 1)
         train_toy(tmp_path, data=waves().x + 1)
     assert train_toy(tmp_path).results.status[0] == "ok"
     assert len(list((tmp_path / "data").iterdir())) == 1
