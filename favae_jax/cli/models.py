@@ -55,14 +55,14 @@ def traverse(
     ] = None,
 ) -> None:
     """Decode each latent moved in turn."""
-    require_suffix(out, *TRAVERSAL_SUFFIXES)
+    suffix = require_suffix(out, *TRAVERSAL_SUFFIXES)
     start()
-    from favae_jax.report.traversals import save_traversal
+    from favae_jax.report.traversals import latents_saved, save_traversal
     from favae_jax.runs import load
 
     refuse_overwriting(out, run=(opened := load(run)))
     model = opened.member(member)
-    save_traversal(model.traversal(steps, example), out)
+    save_traversal(model.traversal(steps, example, latents_saved(suffix)), out)
     print(f"Wrote {out} from member {model.number}")
 
 
@@ -94,7 +94,9 @@ def edit(
     if changes:
         write(out, pictures.encoded(model.edit(given, parse_overrides(changes))[0], suffix))
     else:
-        traversals.save_traversal(model.traversal(example=given), out)
+        traversals.save_traversal(
+            model.traversal(example=given, max_latents=traversals.latents_saved(suffix)), out
+        )
     print(f"Wrote {out} from member {model.number}")
 
 

@@ -1,5 +1,6 @@
 """Tables of codes or factors from NumPy, CSV and Parquet files."""
 
+import dataclasses
 import os
 import re
 import zipfile
@@ -11,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from favae_jax.data.delimited import Sheet, split_text
-from favae_jax.data.folders import blaming
-from favae_jax.data.limits import check_bytes, read_whole
+from favae_jax.data.folders import File, blaming, suffix
+from favae_jax.data.limits import check_bytes
 from favae_jax.errors import unknown
 from favae_jax.metrics.joining import INDEX_NAMES, before_latents, is_id_name, plain_name
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 ARRAYS, TEXTS = (".npy", ".npz"), (".csv", ".tsv")
 #: `files.write_table` puts a quote before text that a spreadsheet would take for a formula.
 _GUARD = re.compile(r"^'(?=\s*[=+\-@])")
-#: Digits that would not read back as typed, because of a leading zero or too many of them.
-_DIGITS, _UNLIKE_NUMBER = r"^\d+$", r"^0\d|^\d{19}"
 
 
 class Table(NamedTuple):
@@ -46,9 +45,9 @@ def read_table(path: str | os.PathLike[str], key: str | None = None, rows: int |
     with blaming(path):
         if path.suffix.lower() in ARRAYS:
             return _read_array(path, key)
-        if path.suffix.lower() not in TEXTS:
+        if suffix(path.name) not in TEXTS:
             raise ValueError("expected a .npy, .npz, .csv or .tsv file")
-        sheet = split_text(read_whole(path), rows=rows).without_row_numbers()
+        sheet = split_text(File.at(path).read(), rows=rows).without_row_numbers()
         columns = [column.astype(str) if column.dtype == object else column for column in sheet.values()]
         return Table(_side_by_side(columns), sheet.names)
 
@@ -69,8 +68,8 @@ def read_with_ids(paths: Mapping[str, str], ids: Sequence[str] = ()) -> dict[str
         rows = rows or shape[-2:][0]
     codes = _names(tables["codes"])
     # A column of floats before z0 could be a latent, unless the factors have it too.
-    shared = set(before_latents(codes)) & set(_names(tables.get("factors")))
-    texts = {plain_name(name) for name in (*ids, *shared)}
+    shared = {*map(plain_name, before_latents(codes))} & {*map(plain_name, _names(tables.get("factors")))}
+    texts = {*map(plain_name, ids)} | (shared - {"start"})
     for name in ids:
         if name not in codes:
             raise unknown("column of the codes", name, codes)
@@ -87,8 +86,8 @@ def _open(path: Path, key: str, rows: int | None) -> "Sheet | pd.DataFrame | np.
     import pandas as pd
     import pyarrow.parquet
 
-    if path.suffix.lower() in TEXTS:
-        return split_text(read_whole(path), rows=rows)
+    if suffix(path.name) in TEXTS:
+        return split_text(File.at(path).read(), rows=rows)
     if path.suffix.lower() in ARRAYS:
         values, names = _read_array(path, key)
         return values if names is None else pd.DataFrame(values, columns=names).infer_objects()
@@ -108,32 +107,22 @@ def _names(table: Any) -> list[Any]:
     return list((table.names or ()) if isinstance(table, Sheet) else getattr(table, "columns", ()))
 
 
-def _frame(sheet: Sheet, is_text: Callable[[str], bool]) -> Any:
+def _frame(sheet: Sheet, is_id: Callable[[str], bool]) -> Any:
     """A DataFrame of numbers and text. Without a header there are no ids, and the result is an array."""
     import pandas as pd
-    import pyarrow.compute as pc
 
     if sheet.names is None:
         return _side_by_side(sheet.values())
-    names, columns = [_GUARD.sub("", name) or INDEX_NAMES[0] for name in sheet.names], []
-    for name, cells in zip(names, sheet.cells, strict=True):
-        is_spelled = (
-            pc.all(pc.match_substring_regex(cells[:8], _DIGITS)).as_py()
-            and pc.any(pc.match_substring_regex(cells, _UNLIKE_NUMBER)).as_py()
-            and pc.all(pc.match_substring_regex(cells, _DIGITS)).as_py()
-        )
-        if is_text(name) or is_spelled:
-            column = np.array(cells.to_pylist(), object)
-            if (column == "").any():
-                raise ValueError(
-                    f"line {sheet.lines[(column == '').argmax()]} has no value in column {name!r}"
-                )
-        else:
-            [column] = Sheet((name,), [cells], sheet.lines).values()
-        columns.append([_GUARD.sub("", cell) for cell in column] if column.dtype == object else column)
-    if len(set(names)) < len(names):
-        raise ValueError(f"two columns are named {max(names, key=names.count)!r}")
-    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+    sheet = dataclasses.replace(
+        sheet, names=tuple(_GUARD.sub("", name) or INDEX_NAMES[0] for name in sheet.names)
+    )
+    columns = sheet.columns(ids=[*filter(is_id, sheet.titles)])
+    for name, cells in zip(sheet.titles, sheet.cells, strict=True):
+        if columns[name].dtype.kind == "i":  # as a label, 007 is not 7
+            [columns[name]] = Sheet((name,), [cells], sheet.lines).values(labels=[name])
+        if columns[name].dtype == object:
+            columns[name] = np.array([_GUARD.sub("", cell) for cell in columns[name]], object)
+    return pd.DataFrame(columns)
 
 
 def _read_array(path: Path, key: str | None) -> Table:

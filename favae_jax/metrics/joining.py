@@ -94,8 +94,8 @@ def is_id_name(label: Any) -> bool:
 
 def before_latents(labels: Any) -> list[Any]:
     """The columns before `z0`, where `favae encode` writes the ids."""
-    labels = list(labels)
-    return labels[: labels.index("z0")] if "z0" in labels else []
+    names = [*map(plain_name, labels)]
+    return list(labels)[: names.index("z0")] if "z0" in names else []
 
 
 def _has_labels(data: Any) -> bool:
@@ -124,9 +124,12 @@ def _code_table(name: str, data: Data, factors: Data) -> _Table:
     ]
     whole = [label for label, kind in kinds.items() if kind in "iu" and isinstance(label, str)]
     whole = whole if "f" in kinds.values() else []
+    leading = before_latents(kinds)
     ids += [label for label in kinds if is_id_name(label)]
-    ids += [label for label in (*before_latents(kinds), "start") if label in (*texts, *whole)]
+    ids += [label for label in leading if label in (*texts, *whole)]
+    ids += [label for label in kinds if plain_name(label) == "start" and (ids or label in leading)]
     if _has_labels(factors) and factors.ndim == 2:
+        ids += [label for label in leading if plain_name(label) in map(plain_name, factors)]
         shared = [label for label in (*texts, *whole) if label in factors]
         ids += [label for label in shared if label in texts]
         if 0 < len(shared) < factors.shape[1] and _is_unique(factors[shared]):
@@ -143,9 +146,8 @@ def _code_table(name: str, data: Data, factors: Data) -> _Table:
 
 def _is_text(column: "pd.Series") -> bool:
     """Text under a latent's name is a fault, which the metric reports."""
-    return any(isinstance(cell, str) for cell in column.head(1)) and not re.fullmatch(
-        r"z\d+", str(column.name)
-    )
+    is_latent = re.fullmatch(r"z\d+", plain_name(column.name))
+    return not is_latent and any(isinstance(cell, str) for cell in column.head(1))
 
 
 def _factor_table(name: str, data: Data, codes: _Table | None) -> _Table:
@@ -167,7 +169,7 @@ def _naming_columns(table: _Table, keys: list[Any]) -> list[Any]:
     """The columns to leave out. A factor, such as a label that was saved with the codes too, can be among the ids."""
     if table.name not in FACTOR_ARGUMENTS:
         return list(table.ids.values())
-    unique = [key for key in keys if _is_unique(table.frame[[key]])]
+    unique = [key for key in keys if plain_name(key) != "start" and _is_unique(table.frame[[key]])]
     named = [label for name, label in table.ids.items() if name in (*ID_NAMES, "start")]
     return list({*(unique[:1] or keys), *named, *table.frame.index.names} & set(table.frame.columns))
 

@@ -155,6 +155,11 @@ def traversal_gif(traversal: "Traversal") -> bytes:
     return gif(frames, 0.2)
 
 
+def latents_saved(suffix: str) -> int | None:
+    """The most latents that a file with this suffix shows, and so need decoding; None for all."""
+    return None if suffix == ".npy" else MOST_LATENTS
+
+
 def save_traversal(traversal: "Traversal", path: str | os.PathLike[str]) -> None:
     """Save a figure, an animation (.gif) or the frames themselves (.npy)."""
     suffix = epath.Path(path).suffix.lower()

@@ -1,8 +1,10 @@
+import gzip
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from favae_jax.data.tables import read_table
+from favae_jax.data.tables import read_table, read_with_ids
 from favae_jax.errors import UsageError
 
 VALUES = [[0.5, -1.25], [2.0, 0.125], [3.5, 4.0]]
@@ -85,6 +87,12 @@ def test_one_column_of_text(tmp_path):
 def test_faults_in_text_are_named(tmp_path, text, message):
     with pytest.raises(UsageError, match=f"table.csv: .*{message}"):
         read(tmp_path, text)
+
+
+def test_compressed_text(tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    assert_array_equal(read_table(tmp_path / "a.csv.gz").values, VALUES)
+    assert_array_equal(read_with_ids({"codes": tmp_path / "a.csv.gz"})["codes"], VALUES)
 
 
 def test_numpy_files(tmp_path):

@@ -92,6 +92,12 @@ def test_ids_are_text_as_typed_and_serve_every_window(tmp_path, suffixes, name):
 CODES = {"id": ["b", "a"], "z0": [0.5, 1.5]}
 
 
+def test_headers_match_in_any_case_and_starts_as_numbers(tmp_path):
+    codes = {"Trial": ["a", "a"], "START": [0.0, 20.0], "Z0": [0.5, 1.5]}
+    factors = {"trial": ["a", "a"], "start": [20, 0], "v": [1, 2]}
+    assert joined(tmp_path, codes, factors) == [{"Z0": [0.5, 1.5]}, {"v": [2, 1]}]
+
+
 def test_a_table_of_steps_gives_its_constant_columns(tmp_path):
     steps = {"id": list("aabb"), "time": [0, 1, 0, 1], "x": [0.1, 0.2, 0.3, 0.4], "level": [3, 3, 4, 4]}
     with pytest.warns(metrics.ScoreWarning, match="left out of the factors: time, x"):
