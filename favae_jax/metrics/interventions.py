@@ -24,7 +24,7 @@ BATCH_SIZE = 64
 TRAIN_BATCHES = 10_000
 TEST_BATCHES = 5_000
 #: Batches from smaller classes repeat the same rows, which gives the factor away whatever the codes are.
-MIN_ROWS_PER_CLASS = 20
+FACTOR_VAE_ROWS_PER_CLASS, BETA_VAE_ROWS_PER_CLASS = 10, 20
 
 
 class FactorVAEScore(NamedTuple):
@@ -58,6 +58,7 @@ def factor_vae_score(
     codes = as_codes(codes, active=active)
     factors = as_factors(factors, codes, factor_sizes, bins)
     sizes = _sizes(factors, batch_size, train_batches, test_batches)
+    factors.require_rows(FACTOR_VAE_ROWS_PER_CLASS)
     return run(
         _factor_vae, {"codes": narrow(codes)}, factors, factors.groups(), key, min_deviation, sizes=sizes
     )
@@ -85,6 +86,7 @@ def beta_vae_score(
     codes = as_codes(codes, active=active)
     factors = as_factors(factors, codes, factor_sizes, bins)
     sizes = _sizes(factors, batch_size, train_batches, test_batches)
+    factors.require_rows(BETA_VAE_ROWS_PER_CLASS)
     return run(_beta_vae, {"codes": narrow(codes)}, factors, factors.groups(), key, sizes=sizes)
 
 
@@ -99,7 +101,6 @@ def _sizes(factors: Factors, batch_size: int, train_batches: int, test_batches: 
     check_count("train_batches", train_batches)
     check_count("test_batches", test_batches)
     require(len(factors.sizes) > 1, "needs at least two factors to tell apart")
-    factors.require_rows(MIN_ROWS_PER_CLASS)
     return _Sizes(batch_size, train_batches, test_batches)
 
 
