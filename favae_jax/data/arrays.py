@@ -49,9 +49,9 @@ def from_arrays(arrays: Arrays, file: File, options: ReadOptions) -> Recordings 
         return _trajectories(arrays, options)
     name = _chosen(arrays, options.array)
     x = arrays[name] if hasattr(arrays[name], "ndim") else np.asarray(arrays[name])
-    if x.dtype == object and isinstance(x, np.ndarray):
+    if _is_opaque(x):
         factors, ids = _described(arrays, name, len(x))
-        return Recordings.of_rows(time_first(list(x), options.axes), factors=factors, ids=ids)
+        return Recordings.of_rows(time_first(list(_loaded(x)), options.axes), factors=factors, ids=ids)
     if x.dtype.kind not in "biuf" or not x.size or not x.ndim:
         raise UsageError(f"the data must be an array of real numbers, not {x.dtype} of shape {x.shape}")
     if options.axes:
@@ -69,7 +69,7 @@ def from_arrays(arrays: Arrays, file: File, options: ReadOptions) -> Recordings 
             for column in labels
             if column.ndim and column.shape != x.shape
         ]
-        order = axes.guessed(x, labels, options, name in ("imgs", "images"), file.alone)
+        order = axes.guessed(x, labels, options, name in ("imgs", "images"), file)
     sizes = dict(zip(order, x.shape, strict=True))
     factors, ids = (
         _described(arrays, name, sizes.get("N", 1)) if "N" in order else _of_one(arrays, name, sizes.get("T"))
@@ -101,8 +101,8 @@ def _are_labels(name: str) -> bool:
 
 
 def _is_opaque(array: Any) -> bool:
-    """Whether an array holds cells or pickles. HDF5's objects are text."""
-    return array.dtype == object and not hasattr(array, "asstr")
+    """Whether an array holds cells or pickles, and not HDF5's text."""
+    return array.dtype == object and (array.dtype.metadata or {}).get("vlen") not in (str, bytes)
 
 
 def _chosen(arrays: Arrays, wanted: str | None) -> str:
@@ -166,7 +166,10 @@ def _described(arrays: Arrays, name: str, count: int) -> tuple[Columns, Columns]
                     f"{key} holds Python objects or cells, so it is not read as a factor", stacklevel=2
                 )
         elif len(shape) == 1 and not _is_clock(key, column := _loaded(arrays[key])):
-            (ids if names_rows(key, column) else factors)[key] = column
+            if column.dtype.kind == "f" and not np.isfinite(column).all() and not _are_labels(key):
+                warnings.warn(f"{key} has missing values, so it is not read as a factor", stacklevel=2)
+            else:
+                (ids if names_rows(key, column) else factors)[key] = column
         elif len(shape) == 2 and _are_labels(key) and shape != arrays[name].shape[:2]:
             factors |= {f"{key}_{k}": column for k, column in enumerate(_loaded(arrays[key]).T)}
     return _named_factors(arrays, count) or factors, ids
@@ -233,10 +236,8 @@ def _stored(arrays: Arrays, name: str) -> np.ndarray | None:
 
 def _loaded(array: Any) -> np.ndarray:
     check_bytes(math.prod(array.shape) * array.dtype.itemsize, "the array")
-    if (
-        hasattr(array, "asstr")
-        and array.dtype.kind in "OS"
-        and (array.dtype.metadata or {}).get("vlen", str) in (str, bytes)
-    ):
+    if hasattr(array, "asstr") and array.dtype.kind in "OS" and not _is_opaque(array):
         return np.asarray(array.asstr()[()]).astype(str)
+    if array.dtype.kind == "S":
+        return np.char.decode(np.asarray(array), errors="replace")
     return np.array(array) if isinstance(array, np.memmap) else np.asarray(array)

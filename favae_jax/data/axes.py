@@ -6,12 +6,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from favae_jax.data.folders import File
 from favae_jax.data.names import in_runs
 from favae_jax.data.options import ReadOptions
 from favae_jax.errors import UsageError
 
 #: An axis is clearly smoother than another if its roughness is less by this factor.
 SMOOTHER = 2
+#: An axis that is smoother than the steps by this factor is taken to be the real axis of time.
+MUCH_SMOOTHER = 8
 _SAMPLED_VALUES = 2**16
 
 
@@ -58,7 +61,7 @@ def _refuse(x: Any, why: str, *choices: str) -> NoReturn:
     )
 
 
-def guessed(x: Any, labels: Sequence[np.ndarray], options: ReadOptions, images: bool, alone: bool) -> str:
+def guessed(x: Any, labels: Sequence[np.ndarray], options: ReadOptions, images: bool, file: File) -> str:
     """The axes of an array, which may be on disk.
 
     Args:
@@ -66,9 +69,9 @@ def guessed(x: Any, labels: Sequence[np.ndarray], options: ReadOptions, images: 
         labels: The arrays of labels that were stored with it. Their length confirms the axis of examples.
         options: For `window` and `resolution`.
         images: Whether the array's name says that it holds images.
-        alone: False for one of a folder's files, which is usually one example.
+        file: Where it is from. One of a folder's files is usually one example.
     """
-    shape, counts = x.shape, {len(column) for column in labels}
+    shape, alone, counts = x.shape, file.alone, {len(column) for column in labels}
     images, is_labelled = images or bool(options.resolution), shape[0] in counts
     if x.ndim == 1:
         if alone and not options.window:
@@ -91,6 +94,10 @@ def guessed(x: Any, labels: Sequence[np.ndarray], options: ReadOptions, images: 
             "in a folder could be one example or several",
             *(("NTC", "TJC", "HWC") if x.ndim == 3 else ("THWC", "NHWC")),
         )
+    if file.suffix == ".mat" and x.ndim < 4 and not is_labelled and not images and shape[0] >= 8:
+        sample = _sample(x)
+        if MUCH_SMOOTHER * roughness(sample, 0) < roughness(sample, 1):
+            _refuse(x, "may have its steps first", *(("TN", "NT") if x.ndim == 2 else ("TCN", "NTC")))
     if x.ndim == 2:
         return "NT"
     if x.ndim == 3:
@@ -112,31 +119,26 @@ def _recording(x: Any, labels: Sequence[np.ndarray], window: int | None) -> str:
 def _sequences(x: Any) -> str:
     """More channels than steps are believed only where the values change more smoothly from step to step."""
     _, steps, channels = x.shape
-    if channels > steps and channels >= 8:
+    if channels >= 8:
         sample = _sample(x)
         along, across = roughness(sample, 1), roughness(sample, 2)
         # Spectra are about as smooth one way as the other.
         is_smooth = steps >= 16 and along < min(SMOOTHER * across, float(np.nanvar(sample)))
-        if SMOOTHER * across < along or (channels >= 2 * steps and not is_smooth and 1.5 * along > across):
-            _refuse(x, "has more channels than steps, and may have its channels first", "NCT", "NTC")
+        is_doubtful = channels >= 2 * steps and not is_smooth and 1.5 * along > across
+        if is_doubtful or (SMOOTHER if channels > steps else MUCH_SMOOTHER) * across < along:
+            _refuse(x, "may have its channels before its steps", "NCT", "NTC")
     return "NTC"
 
 
 def _pixels_or_joints(x: Any, images: bool) -> str:
-    if (
-        x.ndim == 4
-        and x.dtype.kind == "f"
-        and x.shape[3] in (2, 3)
-        and x.shape[1] != x.shape[2]
-        and not images
-    ):
-        sample = _sample(x)
-        low, high = np.nanmin(sample), np.nanmax(sample)
-        is_motion = 10 * roughness(sample, 1) < roughness(sample, 2) < math.inf
-        could_be_pixels = x.shape[3] == 3 and ((low >= -1 and high <= 1) or np.all(sample == np.rint(sample)))
-        if not could_be_pixels and (is_motion or x.shape[2] < 32):
+    if x.ndim == 4 and x.dtype.kind == "f" and x.shape[3] in (2, 3) and not images:
+        sample, is_rgb = _sample(x), x.shape[3] == 3
+        low, high, is_square = np.nanmin(sample), np.nanmax(sample), is_rgb and x.shape[1] == x.shape[2]
+        is_motion = 0 < MUCH_SMOOTHER * roughness(sample, 1) < roughness(sample, 2) < math.inf
+        could_be_pixels = is_rgb and ((low >= -1 and high <= 1) or np.all(sample == np.rint(sample)))
+        if not could_be_pixels and (is_motion or (x.shape[2] < 32 and not is_square)):
             return "NTJC"
-        if (is_motion and roughness(sample, 1)) or low < 0 or high > 1:
+        if (is_motion and not is_square) or low < 0 or high > 1:
             _refuse(
                 x,
                 "could be the joints of a body, or images, whose floats must lie from 0 to 1",

@@ -16,7 +16,7 @@ from favae_jax.data.recordings import Recordings
 from favae_jax.errors import UsageError
 
 SUFFIXES = (".bvh",)
-_JOINT = re.compile(r"(?ms)^\s*(?:ROOT|JOINT)\s+([^\s{]+).*?CHANNELS\s+(\d+)([^\n}]*)")
+_JOINT = re.compile(r"(?ms)^[ \t]*(?:ROOT|JOINT)\s+([^\s{]+).{0,2000}?CHANNELS\s+(\d+)([^\n}]*)")
 _MOTION = re.compile(r"Frames:\s*(\d+)\s*Frame Time:\s*\S+")
 
 

@@ -18,11 +18,12 @@ from favae_jax.errors import UsageError
 #: Among several clocks, these order the rows first.
 USUAL = ("time", "timestamp", "t", "step", "timestep", "time_step", "frame", "datetime", "date")
 _TIME = re.compile(
-    r"(date|up|unix|system)?time(s|stamps?|steps?|code|points?)?|stamps?|dates?|elapsed|clock|utc|unix|"
-    r"zeit(stempel)?|datum|temps|tiempo|fecha|tempo|tijd"
+    r"(date|up|unix|system)?time(s|stamps?|steps?|code|points?)?|stamps?|dates?|"
+    r"zeit(stempel)?|datum|tiempo|fecha|tijd"
 )
 _UNIT = re.compile(
     r"[mnuμ]?s|(milli|micro|nano)(s|seconds?)|m?secs?|seconds|minutes|hours|days|in|since|start|epoch"
+    r"|elapsed|clock|utc|unix|temps|tempo|rel(ative)?|sim"
 )
 _CALENDAR = re.compile(r"year|month|week|(week)?day|hour|minute|second|doy|day(of)?(week|year|month)")
 _COUNT = re.compile(
@@ -31,7 +32,7 @@ _COUNT = re.compile(
 #: Titles of signals, which stay channels however evenly they rise.
 _SIGNAL = re.compile(
     r"(?i).*(\d|[(\[]|(\b|_)[a-z](\b|_)|pos|dist|press|temp|val|sig|ramp|trend|level|speed|vel|angle|height|"
-    r"depth|volt|energy|total|cum|count|odo|price|load|force|lat|lon|alt|target)"
+    r"depth|volt|energy|total|cum|count|odo|price|load|force|lat|lon|alt|target|humid|charge|batt|weight|mass|rain|mile)"
 )
 #: Where counters and times of day start again from zero.
 _PERIODS = (2**16, 2**24, 2**31, 2**32, 86_400, 86_400_000)
@@ -59,8 +60,12 @@ def hint(title: str) -> Hint:
     rest = [word for word in name if not _TIME.fullmatch(word) and not _UNIT.fullmatch(word)]
     if any(timed):
         return Hint.TIME if rest in ([], ["step"]) else Hint.MENTION
-    if not name or not all(map(_UNIT.fullmatch, unit)) or (name == ["t"] and re.search(r"\d", title)):
+    if name == ["unnamed"]:  # row numbers that pandas has read back
+        return Hint.COUNT
+    if not name or not all(map(_UNIT.fullmatch, unit)) or re.search(r"\d", title):
         return Hint.NONE
+    if {"elapsed", "clock"} & set(name):
+        return Hint.MENTION
     if rest in (["t"], ["step"], ["frame"]):
         return Hint.SHORT
     if not rest or name in (["ts"], ["ds"]):
@@ -90,6 +95,11 @@ def _is_unix_time(column: np.ndarray) -> bool:
     )
 
 
+def grouped(owner: Int[np.ndarray, " S"]) -> Int[np.ndarray, " S"]:
+    """The stable order of rows by their sequence. NumPy sorts small integer types much faster."""
+    return np.argsort(owner.astype(np.min_scalar_type(owner.max())), kind="stable")
+
+
 @dataclasses.dataclass(frozen=True)
 class Rows:
     """The rows of a table, sequence by sequence.
@@ -113,19 +123,23 @@ class Rows:
 
     def by(self, times: np.ndarray) -> "Rows":
         """The same, with each sequence sorted by these times."""
-        return dataclasses.replace(self, order=np.lexsort((times, self.owner)))
+        order = np.argsort(times)
+        return dataclasses.replace(self, order=order[grouped(self.owner[order])])
 
     def at(self, step: int) -> int:
         """The row of the file at which one of `steps` starts."""
         return np.arange(len(self.owner))[self.order][:-1][self.within][step]
 
 
-def is_clock(title: str, column: np.ndarray, rows: Rows) -> bool:
-    """Whether the values of a column, with the rows in their final order, confirm that it tells the time."""
+def is_clock(title: str, column: np.ndarray, rows: Rows, is_ordered: bool) -> bool:
+    """Whether the values of a column, with the rows in their final order, confirm that it tells the time.
+
+    Unless another clock has ordered the rows, a plain title such as `time` needs no confirming.
+    """
     said = hint(title)
     if column.dtype.kind not in "iuf":
         is_ratio = (
-            said > Hint.MENTION and re.fullmatch(r"\d+:\d+", str(column[0])) and not _changes(column, rows)
+            said > Hint.MENTION and re.fullmatch(r"\d+:\d+", str(column[0])) and not changes(column, rows)
         )
         return is_dates(column) and not is_ratio
     if _is_unix_time(column) and (
@@ -136,26 +150,42 @@ def is_clock(title: str, column: np.ndarray, rows: Rows) -> bool:
         return False
     if said == Hint.COUNT or title == "T":
         return is_even(steps)
-    return said == Hint.TIME or (rises(steps) and (said != Hint.CALENDAR or is_even(steps[steps != 0], 0.8)))
+    return (said == Hint.TIME and not is_ordered) or (
+        rises(steps) and (said != Hint.CALENDAR or is_even(steps[steps != 0], 0.8))
+    )
 
 
 def unnamed_clock(columns: Columns, rows: Rows, titled: bool) -> str | None:
-    """A column that rises evenly ahead of the signals, where no title tells of a clock."""
-    moving = (
-        title
-        for title, column in columns.items()
-        if column.dtype.kind in "iuf" and np.count_nonzero(rows.steps(column)) > len(column) / 2
+    """Where no title tells of a clock, a column that rises evenly beside others that do not."""
+    rows = dataclasses.replace(
+        rows, order=np.arange(len(rows.owner))[rows.order][:_SAMPLED], within=rows.within[: _SAMPLED - 1]
     )
-    first = next(moving, None)
-    if first is None or (titled and _SIGNAL.match(first)) or len(steps := rows.steps(columns[first])) < 8:
-        return None
-    is_alone = is_even(steps) and any(not rises(rows.steps(columns[title])) for title in moving)
-    return first if is_alone else None
+    steps = {title: rows.steps(column) for title, column in columns.items() if column.dtype.kind in "iuf"}
+    moving = [title for title in steps if 2 * np.count_nonzero(steps[title]) > len(steps[title]) >= 8]
+    possible = [title for title in moving if not _SIGNAL.match(title)] if titled else moving[:1]
+    found = next((title for title in possible if rises(steps[title]) and is_even(steps[title])), None)
+    return found if found and not all(rises(steps[title]) for title in moving) else None
 
 
-def _changes(column: np.ndarray, rows: Rows) -> bool:
-    column = column[rows.order]
-    return bool(((column[1:] != column[:-1]) & rows.within).any())
+def by_calendar(columns: Columns, rows: Rows) -> Rows:
+    """Shuffled rows, sorted by the columns `year`, `month`, `day` and so on if those tell them all apart."""
+    parts = {plain(title): column for title, column in columns.items() if column.dtype.kind in "iu"}
+    if not {"year", "month"} <= set(parts):
+        return rows
+    times = np.zeros(len(rows.owner), np.int64)
+    for part in ("year", "month", "day", "hour", "minute", "second"):
+        times = 100 * times + parts.get(part, 0)
+    ordered = rows.by(times)
+    return ordered if rows.steps(times).min() < 0 and ordered.steps(times).all() else rows
+
+
+def changes(column: np.ndarray, rows: Rows) -> bool:
+    """Whether a column changes within any sequence."""
+    for end in (_SAMPLED, None):  # most columns that change do so early
+        part = column[:end] if isinstance(rows.order, slice) else column[rows.order[:end]]
+        if ((part[1:] != part[:-1]) & rows.within[: len(part) - 1]).any():
+            return True
+    return False
 
 
 def main_clock(columns: Columns, rows: Rows) -> str | None:
@@ -171,25 +201,25 @@ def main_clock(columns: Columns, rows: Rows) -> str | None:
     titles.sort(key=lambda title: (ranks[title], (*USUAL, plain(title)).index(plain(title))))
     # Text is a clock only if it is dates, but under a title such as `time` its fault is named.
     titles = [t for t in titles if t in dated or columns[t].dtype.kind in "iuf" or ranks[t] == Hint.TIME]
-    doubtful = None
-    for title in titles:
-        if not _changes(columns[title], rows):
+    titles = [title for title in titles if changes(columns[title], rows)]
+    # A plain title such as `time` is believed, unless only another clock is confirmed. It may be a duration.
+    believed, doubtful = [title for title in titles if ranks[title] == Hint.TIME][:1], None
+    titles = [title for title in titles if not believed or ranks[title] <= Hint.MENTION]
+    for title in titles if titles != believed else ():
+        is_text = columns[title].dtype.kind not in "iuf"
+        if is_text and title not in dated:
             continue
-        if ranks[title] == Hint.TIME:
-            return title
-        times = as_numbers(title, columns[title], rows) if title in dated else columns[title]
+        times = as_numbers(title, columns[title], rows) if is_text else columns[title]
         steps, is_count = rows.steps(times), ranks[title] > Hint.MENTION or title == "T"
         if rises(steps):
             if not is_count or (is_even(steps) and steps.min() > 0):
                 return title
         elif (spaced := rows.by(times).steps(times)).all() and is_even(spaced, 0.9 if is_count else 0.6):
             return title
-        elif (
-            title in dated
-            or (ranks[title] == Hint.SHORT and title != "T")
-            or (not is_count and _is_unix_time(times))
-        ):
+        elif is_text or (not is_count and (ranks[title] == Hint.SHORT or _is_unix_time(times))):
             doubtful = doubtful or title
+    if believed:
+        return believed[0]
     if doubtful:
         raise UsageError(
             f"column {doubtful!r} looks like a clock, but does not rise. Sort the rows by it with "
@@ -201,8 +231,10 @@ def main_clock(columns: Columns, rows: Rows) -> str | None:
 def as_numbers(title: str, column: np.ndarray, rows: Rows) -> np.ndarray:
     """A clock's values. Dates that can be read in two ways are accepted where the order of the rows settles it."""
     if column.dtype.kind in "iuf":
-        if np.isnan(column).any():
-            raise UsageError(f"column {title!r} has missing values; fill them, or set data.time=[]")
+        if not np.isfinite(column).all():
+            raise UsageError(
+                f"column {title!r} has missing or infinite values; fill them, or set data.time=[]"
+            )
         return column
     found = readings(column)
     if rising := [times for times in found if len(found) > 1 and rows.steps(times).min() >= 0]:
@@ -229,6 +261,9 @@ def in_time(title: str, columns: Columns, rows: Rows, told: bool) -> tuple[Rows,
         # The time of day, beside a column of dates.
         days = np.unique(as_numbers(day, columns[day], rows), return_inverse=True)[1]
         times = times + days * float(np.ptp(times) + np.diff(np.unique(times)).min())
+        steps = rows.steps(times)
+    if steps.max() <= 0 and steps.any():  # the newest row first
+        rows = rows.by(-np.arange(len(times)))
         steps = rows.steps(times)
     if steps.min() < 0:
         usual = np.median(np.abs(steps))

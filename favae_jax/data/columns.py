@@ -16,6 +16,8 @@ from favae_jax.data.options import ReadOptions
 from favae_jax.data.recordings import Recordings
 from favae_jax.errors import UsageError
 
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
@@ -66,7 +68,9 @@ def to_recordings(table: Table, options: ReadOptions) -> Recordings:
     steps = None
     if clock:
         rows, steps = clocks.in_time(clock, free | {clock: columns[clock]}, rows, options.time is not None)
-    elif keys and options.id is None:
+    elif options.time is None:
+        rows = clocks.by_calendar(free, rows)
+    if not clock and keys and options.id is None:
         _check_unbroken(keys[0], rows)
     unused = _unused({t: free[t] for t in free if t not in wanted}, clock, rows, table.titled, not channels)
     unused += keys if len(keys) == 1 and keys[0] not in wanted + channels else []
@@ -118,6 +122,8 @@ def _sequences(table: Table, keys: Sequence[str], file: np.ndarray) -> tuple[Row
         codes, values = pd.factorize(table.columns[key])
         if codes.min() < 0 or (values.dtype == object and "" in values):
             raise UsageError(f"column {key!r} has missing values")
+        if str(values[-1]).casefold().rstrip(":") in _TOTALS and np.count_nonzero(codes == codes[-1]) == 1:
+            raise UsageError(f"its last row is {values[-1]!r}, not a step; remove it")
         if values.dtype != object:
             ranks = values.argsort().argsort()
         elif (by_number := numeric_order(values)) is not None:
@@ -133,7 +139,7 @@ def _sequences(table: Table, keys: Sequence[str], file: np.ndarray) -> tuple[Row
         order, within = slice(None), changes == 0
         firsts = np.flatnonzero(np.r_[True, ~within])
     else:
-        order = np.argsort(owner.astype(np.min_scalar_type(owner.max())), kind="stable")
+        order = clocks.grouped(owner)
         within = np.diff(owner[order]) == 0
         firsts = order[np.r_[True, ~within]]
     ids = {"file": np.array(list(table.files), object)[file[firsts]]} if table.files else {}
@@ -157,9 +163,14 @@ def _check_unbroken(key: str, rows: Rows) -> None:
 
 def _unused(columns: Columns, clock: str | None, rows: Rows, titled: bool, guess: bool) -> list[str]:
     """The columns that are neither signals nor factors: clocks, and a pose tracker's confidence in each point."""
-    found = [title for title in columns if title == clock or clocks.is_clock(title, columns[title], rows)]
-    if Hint.CALENDAR in map(hint, found):  # the year too, although it may never change
-        found += [t for t in columns if hint(t) == Hint.CALENDAR and (columns[t] == columns[t][0]).all()]
+    found = [
+        title
+        for title in columns
+        if title == clock or clocks.is_clock(title, columns[title], rows, bool(clock))
+    ]
+    if Hint.CALENDAR in map(hint, found):  # then so are the date's other parts, even if they never change
+        parts = [title for title in columns if hint(title) == Hint.CALENDAR]
+        found += [t for t in parts if clocks.changes(columns[t], rows) or (columns[t] == columns[t][0]).all()]
     if guess and not found and not clock and (title := clocks.unnamed_clock(columns, rows, titled)):
         found.append(title)
         warnings.warn(
@@ -187,9 +198,8 @@ def _roles(
         if title in channels:
             continue
         is_factor = title in wanted or title in texts or plain(title) in CLASSES
-        is_factor = is_factor or (
-            (is_label(title) or title in leading) and in_runs(column) and is_whole(column)
-        )
+        if options.window and (is_label(title) or title in leading):
+            is_factor = is_factor or (in_runs(column) and is_whole(column))
         first = column[: min(lengths[0], 1000)]
         if not is_factor and (first[1:] > first[:-1]).any():  # which spares a pass over every row
             found += [] if channels else [title]
@@ -197,8 +207,7 @@ def _roles(
         # A factor may be written on only some of a sequence's rows.
         value = np.fmax.reduceat(column, starts) if column.dtype.kind == "f" else column[starts]
         differs = (column != np.repeat(value, lengths)) & (column == column)
-        is_target = plain(title) == "target" and len(lengths) > 1
-        if not differs.any() and (is_factor or is_target or channels or len(np.unique(value)) > 1):
+        if not differs.any() and (is_factor or is_label(title) or channels or len(np.unique(value)) > 1):
             if title in wanted or not names_rows(title, value):
                 factors[title] = value
         elif not is_factor:

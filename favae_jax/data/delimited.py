@@ -19,9 +19,9 @@ _COMMA_NUMBER = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _THOUSANDS_POINT = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 #: How spreadsheets dress numbers: grouped thousands, and other signs for minus.
-_DRESSED = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?|\u2212[\d.,]+|\([\d.,]+\)|[\d.,]+-")
+_DRESSED = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?|\([\d.,]+\)|[\d.,]+-")
 _ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
-_SAMPLE_BYTES, _SAMPLE_ROWS = 2**20, 1000
+_SAMPLE_BYTES, _SAMPLE_LINES, _SAMPLE_ROWS, _TITLE_LINES = 2**20, 128, 1000, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ def split_text(content: bytes, header: bool | None = None, rows: int | None = No
         header: Whether the first row names the columns. By default that is judged from the cells.
         rows: The number of rows expected, which settles a header that could be either.
     """
-    cells, lines, voids = _cells(content)
+    cells, lines, voids = _cells(*_cleaned(content))
     cells = _with_decimal_points(cells)
     names, depth = joined_titles(list(zip(*(column[:6].to_pylist() for column in cells), strict=True)))
     if header is None:
@@ -110,42 +110,43 @@ def split_text(content: bytes, header: bool | None = None, rows: int | None = No
     return Sheet(names if header else None, [column[first:] for column in cells], lines[first:], skipped)
 
 
-def _cells(content: bytes) -> tuple[list[Any], np.ndarray, np.ndarray]:
+def _sample(content: bytes) -> list[str]:
+    lines = content[:_SAMPLE_BYTES].splitlines()[:_SAMPLE_LINES]
+    return [line.decode(errors="ignore") for line in lines if line.strip()]
+
+
+def _cleaned(content: bytes) -> tuple[bytes, str]:
+    """The text without what stands above its header or pads its cells, and its separator."""
+    try:
+        if not content.isascii():
+            content = content.decode("utf-8-sig").replace("\u2212", "-").encode()
+    except UnicodeDecodeError:
+        raise UsageError("the text is not UTF-8; save it as CSV UTF-8") from None
+    filled = [line for line in _sample(content) if line.strip(",;| \t")]
+    if len(filled) < 2:
+        raise UsageError("holds fewer than two rows")
+    typical = filled[len(filled) * 2 // 3]
+    if typical.count(",") > 1 and typical.count(";") == 1 and typical.rstrip().endswith(";"):  # as in WISDM
+        content, typical = re.sub(rb";[ \t]*(?=[\r\n]|\Z)", b"", content), typical.replace(";", "")
+    separator, head = _separator(typical), content[:_SAMPLE_BYTES].splitlines(keepends=True)[:_TITLE_LINES]
+    start = preamble([line.decode(errors="ignore") for line in head], typical, separator)
+    if start is not None:
+        # Blank lines stand in for the title, so that the others keep their numbers. `np.savetxt` marks its header.
+        content = b"\n" * start + re.sub(rb"\A# ?(?![,;|\t])", b"", content[sum(map(len, head[:start])) :])
+    if separator == " ":
+        content = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", content)
+    elif b' "' in content:
+        content = re.sub(f'(?m)(^|{re.escape(separator)}) +"'.encode(), rb'\1"', content)
+    return content, separator
+
+
+def _cells(content: bytes, separator: str) -> tuple[list[Any], np.ndarray, np.ndarray]:
     """The columns, the line of each row, and the lines that hold only separators."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.csv
 
-    try:
-        content.isascii() or content.decode()
-    except UnicodeDecodeError:
-        raise UsageError("the text is not UTF-8; save it as CSV UTF-8") from None
-    content = content.removeprefix(b"\xef\xbb\xbf")
-    head = content[:_SAMPLE_BYTES].splitlines(keepends=True)[:_SAMPLE_ROWS]
-    sample = [line.decode(errors="ignore").rstrip("\r\n") for line in head if line.strip()]
-    if len(sample) < 2:
-        raise UsageError("holds fewer than two rows")
-    filled = [line for line in sample if line.strip(",;| \t")] or sample
-    middle = filled[len(filled) * 2 // 3]
-    if middle.count(",") > 1 and middle.count(";") == 1 and middle.rstrip().endswith(";"):  # as in WISDM
-        return _cells(re.sub(rb"(?m);[ \t]*(?=\r?$)", b"", content))
-    separator = _separator(middle)
-    if (
-        start := preamble([line.decode(errors="ignore") for line in head[:100]], middle, separator)
-    ) is not None:
-        # Blank lines stand in for the title, so that the others keep their numbers. `np.savetxt` marks its header.
-        rest = content[sum(map(len, head[:start])) :]
-        content = b"\n" * start + re.sub(rb"\A# ?(?![,;|\t])", b"", rest)
-        sample = [
-            line.decode(errors="ignore")
-            for line in content[:_SAMPLE_BYTES].splitlines()[:_SAMPLE_ROWS]
-            if line.strip()
-        ]
-    if separator == " ":
-        content = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", content)
-        sample = [line.strip() for line in sample]
-    elif b' "' in content:
-        content = re.sub(f'(?m)(^|{separator}) +"'.encode(), rb'\1"', content)
+    sample = _sample(content)
     widths = [_width(line, separator) for line in sample]
     used = [width for width, line in zip(widths, sample, strict=True) if line.strip(separator + " ")]
     names = [str(k) for k in range(np.bincount(used or widths).argmax())]
@@ -158,7 +159,9 @@ def _cells(content: bytes) -> tuple[list[Any], np.ndarray, np.ndarray]:
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=4 * _SAMPLE_BYTES, column_names=names),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=min(4 * _SAMPLE_BYTES, len(content) + 1), column_names=names
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=True,
@@ -262,11 +265,12 @@ def _as_typed(cells: Any, is_id: bool, missing: Sequence[str]) -> np.ndarray | N
     texts, codes = distinct_texts(cells)
     if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in texts):
         return np.array(texts).astype(np.int64)[codes]
-    known = [text for text in texts if text.lower() not in missing]
+    known = [text for text in texts if text.lower() not in (*MISSING, *missing)]
     numbers = [float(text) for text in known if is_number(text)]
     is_lossy = len(set(numbers)) < len(numbers) or any(re.fullmatch(r"0\d+", text) for text in known)
     is_mixed = 0 < len(numbers) < len(known)
-    return np.array(texts, object)[codes] if "" not in texts and (is_id or is_lossy or is_mixed) else None
+    is_text = "" not in texts if is_id else len(known) == len(texts) and (is_lossy or is_mixed)
+    return np.array(texts, object)[codes] if is_text else None
 
 
 def _parse(cells: Any, lines: np.ndarray, name: str, missing: Sequence[str]) -> np.ndarray:

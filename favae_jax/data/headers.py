@@ -73,7 +73,7 @@ def joined_titles(rows: Sequence[Sequence[str]]) -> tuple[tuple[str, ...], int]:
         depth == 2
         and len(set(top)) == len(top)
         and all(map(_UNIT.fullmatch, last))
-        and any(len(cell) > 1 or cell.isalpha() for cell in last)
+        and (set(last) != {"-"} or not any("-" in row for row in rows[2:]))
     ):
         return tuple(top), 2
     levels = list(rows[:depth])

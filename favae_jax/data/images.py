@@ -12,6 +12,7 @@ from favae_jax.data.dataset import Dataset
 from favae_jax.data.folders import Folder, blaming, in_threads
 from favae_jax.data.labels import file_factors
 from favae_jax.data.lazy import LazyPixels
+from favae_jax.data.limits import check_bytes
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.pixels import resize, spread, to_uint8
 from favae_jax.errors import UsageError
@@ -79,13 +80,15 @@ def read_images(folder: Folder, files: Sequence[str], options: ReadOptions) -> D
             return np.stack(clip + clip[-1:] * (steps - count))
 
     # A stray animation among photographs should be met now, not in the middle of training.
-    gifs = [row for row, name in enumerate(files) if name.lower().endswith(".gif")][:HEADERS_SAMPLED]
     sampled = spread(len(files), HEADERS_SAMPLED)
+    gifs = sorted({row for row, name in enumerate(files) if name.lower().endswith(".gif")} - set(sampled))[
+        :HEADERS_SAMPLED
+    ]
     greys, counts = zip(*map(header, sampled + gifs), strict=True)
     grey = all(greys[: len(sampled)])
     if options.frames and max(counts) > 1:
         counts = tuple(count for _, count in in_threads(header, range(len(files))))
-    steps = max(counts) if options.frames else int(np.median(counts))
+    steps = max(counts) if options.frames else sorted(counts)[len(counts) // 2]
     for row, count in zip(sampled + gifs, counts, strict=False):
         check(row, count)
     pixels = decoded(decode, files, 1 if grey else 3, options.resolution, folder.identity(files))
@@ -96,7 +99,13 @@ def read_images(folder: Folder, files: Sequence[str], options: ReadOptions) -> D
 
 
 def _frames(image: "Image.Image") -> int:
-    return getattr(image, "n_frames", 1) if image.format in ANIMATED else 1
+    count, size = getattr(image, "n_frames", 1) if image.format in ANIMATED else 1, image.size
+    if count > 1 and image.format == "TIFF":  # whose second page may be a thumbnail
+        image.seek(1)
+        count = count if image.size == size else 1
+        image.seek(0)
+    check_bytes(3 * count * size[0] * size[1], "its frames")
+    return count
 
 
 def decoded(

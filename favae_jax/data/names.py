@@ -53,8 +53,9 @@ def names_rows(title: str, column: np.ndarray) -> bool:
 
 
 def in_runs(column: np.ndarray, length: int = 4) -> bool:
-    """Whether a column keeps each value for that many steps on average, as a label does and a signal does not."""
-    return bool(length * np.count_nonzero(column[1:] != column[:-1]) < len(column))
+    """Whether a column mostly keeps a value for that many steps, as a label does and a signal or a spike does not."""
+    runs = np.diff(np.flatnonzero(np.r_[True, column[1:] != column[:-1], True]))
+    return bool(np.quantile(runs, 1 / 3) >= length)
 
 
 def is_whole(column: np.ndarray) -> bool:

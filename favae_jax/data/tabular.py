@@ -1,17 +1,20 @@
 """The formats of tables: delimited text, Parquet, and the HDF5 files of pandas."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
 
 from favae_jax.data.axes import SMOOTHER, roughness
+from favae_jax.data.clocks import Hint, hint
 from favae_jax.data.columns import Table
 from favae_jax.data.dataset import Columns
+from favae_jax.data.dates import is_dates
 from favae_jax.data.delimited import distinct_texts, split_text
 from favae_jax.data.folders import File
 from favae_jax.data.limits import check_bytes
-from favae_jax.data.names import CLASSES, IDS, in_runs, is_label, is_whole, named, plain
+from favae_jax.data.names import CLASSES, IDS, in_runs, is_label, is_whole, named, names_rows, plain
 from favae_jax.data.options import ReadOptions
 from favae_jax.data.recordings import Recordings
 from favae_jax.errors import UsageError
@@ -163,8 +166,23 @@ def _wide(table: Table, options: ReadOptions) -> Recordings | None:
     wanted = {*map(plain, options.wanted_factors), "y"}
     if not table.titled and not wanted & set(columns) and "1" in columns and is_whole(columns["1"]):
         columns = {"class": columns.pop("1"), **columns}
-    titles = [t for t in columns if columns[t].dtype.kind not in "biuf" or is_label(t) or plain(t) in wanted]
-    factors = {title: columns.pop(title) for title in titles}
+    # Where most titles are numbered, as x1, x2, ... are, the others describe the whole row.
+    numbered = {title for title in columns if re.search(r"\d", title)}
+    numbered = numbered if 2 * len(numbered) > len(columns) else set(columns)
+    described = {
+        title: columns.pop(title)
+        for title, column in list(columns.items())
+        if title not in numbered
+        or column.dtype.kind not in "biuf"
+        or is_label(title)
+        or plain(title) in wanted
+    }
+    factors = {
+        title: column
+        for title, column in described.items()
+        if plain(title) in wanted
+        or not (hint(title) <= Hint.SHORT or is_dates(column) or names_rows(title, column))
+    }
     if not columns:
         raise UsageError("it has no columns of numbers")
     return Recordings.of_padded(

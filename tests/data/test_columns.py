@@ -59,6 +59,7 @@ def test_a_date_beside_the_time_of_day(load):
         {"time": 17 * 10**17 + T * 10**7, "seconds_elapsed": T / 100},
         {"frame_idx": T, "logged": DATES, "received": 1.7e9 + T + NOISE / 9},
         {"No": T + 1, "year": 2020, "day": 1 + T // 24, "hour": T % 24},
+        {"Unnamed: 0": T, "t": T / 9, "Unnamed: 0.1": T},
         {"aika": 3 + T / 7},
         {"timestamp": (60_000 + T * 200) % 65_536},
         {"timestamp": T * 800 % 65_536},
@@ -79,6 +80,7 @@ def test_clocks_are_neither_channels_nor_factors(load, clocks, time):
         {"T": NOISE[::-1], "reaction_time": NOISE**2},
         {"step_count": (NOISE > 0).cumsum(), "distance": T * 1.5},
         {"target": NOISE[::-1]},
+        {"target": 3 * (T % 11 == 0), "s1": T**2, "clock": NOISE**2},
     ],
 )
 @pytest.mark.parametrize("clock", [{}, {"date": DATES}])
@@ -92,6 +94,8 @@ def test_signals_stay_channels_however_they_rise(load, signals, clock):
         ({"time": T * 7 % 500}, "time goes back after 497.*data.time"),
         ({"time": (700 + T * 3) % 900}, "time goes back after 898"),
         ({"time": T % 40}, "two rows at time 0.*data.id"),
+        ({"time": np.where(T, T, np.inf)}, "missing or infinite"),
+        ({"id": [*T[1:] // 30, "Total"]}, "last row is 'Total'"),
         ({"t": NOISE[::-1]}, "'t' looks like a clock, but does not rise"),
         ({"date": DATES[T // 3], "store": T % 3}, "differ in 'store'.*data.id"),
         ({"id": T // 20 % 3}, "id 0 comes back.*data.id"),
@@ -123,6 +127,23 @@ def test_labels_are_text_as_typed_and_order_as_numbers(load):
         {"id": T // 30, "label": labels, "file": [f"{k}.wav" for k in T // 30], "x": NOISE}, window=None
     )
     assert (data.classes, data.factors.T.tolist()) == ({"label": ("1.1", "1.10", "02", "10")}, [[1, 3, 2, 0]])
+
+
+def test_a_date_in_parts(load):
+    check(
+        load(
+            {"year": DATES.year, "month": DATES.month, "day": DATES.day, "hour": DATES.hour, "noise": NOISE},
+            SHUFFLED,
+        )
+    )
+
+
+def test_a_coarse_clock_that_runs_backwards(load):
+    check(load({"date": DATES.floor("D"), "noise": NOISE}, T[::-1]))
+
+
+def test_a_duration_called_time_yields_to_a_clock(load):
+    check(load({"time": NOISE**2, "timestamp": 1.7e9 + T, "noise": NOISE}), "time")
 
 
 def test_a_header_of_several_rows(tmp_path, rng):

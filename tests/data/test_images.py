@@ -154,6 +154,7 @@ def test_labels_are_matched_by_name(tmp_path, table):
         ("file,k\nb.png,1\nx/b.png,2\n", "lines 2 and 3 both name x/b.png"),
         ("file,k\nq.png,1\nr.png,2\n", "no column holds the names"),
         ("b.png,1\nx/a.png,2\ny/a.png,3\n", "first row must name the columns"),
+        ("file,label\nb.png,1\nx/a.png,NA\ny/a.png,3\n", "line 3 has 'NA'"),
         ("file,k\nb.png,1\nx/a.png,\ny/a.png,3\n", "line 3 has no value"),
     ],
 )

@@ -31,6 +31,7 @@ def load(tmp_path):
     [
         (X.transpose(0, 2, 1), {}, "NCT"),
         (X.cumsum(1).reshape(1, 50, 36).transpose(0, 2, 1), {}, "NCT"),
+        (X[..., 0].cumsum(1)[None, :, :40].repeat(5, 1)[:, np.arange(60) * 7 % 60], {}, "NCT"),
         (X.transpose(1, 2, 0), {"y": Y}, "TCN"),
         (X[..., 0].T, {"labels": Y}, "TN"),
         (np.zeros((2, 3, 8, 8), np.uint8), {}, "NCHW"),

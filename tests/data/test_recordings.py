@@ -77,6 +77,7 @@ def test_every_format_gives_the_same_arrays(tmp_path):
         "# rate: 50\n# device: 7\n" + LONG,
         "sep=;\n" + LONG.replace(",", ";"),
         HEADER + ",s,m/s,(deg),\n" + "".join(LINES),
+        HEADER + ",-,-,-,\n" + "".join(LINES),
         LONG.replace("\n", ";\n"),
         HEADER.upper() + "".join(LINES),
         HEADER + "".join(LINES[i] for i in (4, 1, 3, 2, 0)),
