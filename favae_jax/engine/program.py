@@ -15,6 +15,7 @@ from favae_jax.data.scaling import widened
 from favae_jax.engine.layout import Layout, size_of
 from favae_jax.engine.scoring import Measured, Sample, measure
 from favae_jax.kernels.dispatch import Kernel, for_target, recording_kernels
+from favae_jax.kernels.adam import join_moments, split_moments
 from favae_jax.methods.base import Batch, Clock, Method, Spec, State, Terms
 
 # A loss this many times its first value does not come back, even where it stays finite.
@@ -256,12 +257,12 @@ class Program:
                 jnp.add, totals, terms
             )
 
-        base_key = _key(row, STEP)
+        base_key, carry = _key(row, STEP), split_moments(carry)
         if self.layout.mapping == "loop":
             last = jnp.where(row.live & ~carry.diverged, last, first)
         totals = jax.tree.map(jnp.zeros_like, update.eval_shape(carry.state, first)[1])
         carry, totals = jax.lax.fori_loop(first, last, body, (carry, totals))
-        return (carry, row), totals
+        return (join_moments(carry), row), totals
 
     def _enter(self, stage: int, member: tuple[Carry, Row], data: Batch) -> Carry:
         carry, row = member

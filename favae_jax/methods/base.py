@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
@@ -14,8 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
 
 from favae_jax.errors import NoLikelihoodError, UsageError
+from favae_jax.kernels.gaussian import log_ratio, normal
 from favae_jax.metrics.activity import THRESHOLD as ACTIVE_VARIANCE
-from favae_jax.nn.ops import fence
 
 State = Any
 Terms = dict[str, Float[Array, ""]]
@@ -31,11 +30,6 @@ KINDS = {2: "sequences", 3: "images", 4: "clips"}
 def static(default: Any) -> Any:
     """Declare a field that fixes shapes or control flow. Members that differ in one compile separately."""
     return struct.field(pytree_node=False, default=default)
-
-
-def normal(key: Array, *shape: int) -> Array:
-    """Standard normal noise. Drawn flat, its loop vectorises; fenced, it is not drawn again for the gradient."""
-    return fence(jax.random.normal(key, (math.prod(shape),), jnp.float32)).reshape(shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,7 +112,7 @@ class Encoding(NamedTuple):
         """The codes z that standard normal `noise` stands for, and each latent's log N(z; 0, 1) - log q(z)."""
         assert self.log_variance is not None
         codes = self.mean + jnp.exp(self.log_variance / 2) * noise
-        return codes, fence((noise**2 - codes**2 + self.log_variance) / 2)
+        return codes, log_ratio(codes, noise, self.log_variance)
 
 
 class Clock(struct.PyTreeNode):

@@ -7,7 +7,8 @@ import flax.linen as nn
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Spec, listed, register, static
+from favae_jax.kernels.precision import compute_type
+from favae_jax.methods.base import Precision, Spec, listed, register, static
 from favae_jax.methods.vae import VAE
 from favae_jax.nn import LadderVAE
 
@@ -22,11 +23,13 @@ class FAVAE(VAE):
         latents: Latents at each level, lowest first.
         ladder: If false, the same convolutions carry all the latents at the top level.
         widths: Channels of the encoder's convolutions, two per level; by default they double up to 192.
+        precision: The type of the convolutions in training.
     """
 
     latents: Levels = static((8, 4, 2))
     ladder: bool = static(True)
     widths: tuple[PositiveInt, ...] | None = static(None)
+    precision: Precision = static("auto")
 
     data_kind: ClassVar[str] = "sequences"
 
@@ -55,4 +58,6 @@ class FAVAE(VAE):
 
     def network(self, spec: Spec) -> nn.Module:
         length, channels = spec.shape
-        return LadderVAE(length, channels, self._sizes, self.widths, squash=spec.bounded)
+        return LadderVAE(
+            length, channels, self._sizes, self.widths, spec.bounded, compute_type(self.precision)
+        )

@@ -7,30 +7,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from favae_jax.nn.ops import fence
+from favae_jax.kernels.adam import adam, wide_adam  # noqa: F401
 
 FLOOR = 0.1
-
-
-def adam(first: float = 0.9, second: float = 0.999) -> optax.GradientTransformation:
-    """Adam's directions for the given decay rates, with all moments in one buffer."""
-    return optax.flatten(optax.scale_by_adam(first, second))
-
-
-def wide_adam(
-    first: float = 0.9, second: float = 0.999, epsilon: float = 1e-8
-) -> optax.GradientTransformation:
-    """`optax.scale_by_adam` for a few large matrices: no copy into one buffer, and one division a weight, not three."""
-
-    def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        count = optax.safe_increment(state.count)
-        mu = optax.tree.update_moment(grads, state.mu, first, 1)
-        nu = optax.tree.update_moment(grads, state.nu, second, 2)
-        gains = [fence(1 / (1 - jnp.float32(decay) ** count)) for decay in (first, second)]
-        updates = jax.tree.map(lambda m, v: gains[0] * m / (jnp.sqrt(gains[1] * v) + epsilon), mu, nu)
-        return updates, optax.ScaleByAdamState(count, mu, nu)
-
-    return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
 def descend(

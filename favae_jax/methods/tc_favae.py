@@ -13,7 +13,7 @@ from favae_jax.methods.favae import FAVAE, Levels
 from favae_jax.methods.optimise import progress
 from favae_jax.methods.total_correlation import CorrelationState, minibatch_total_correlation
 from favae_jax.nn.centred import Centred
-from favae_jax.nn.ladder import WIDEST, LadderVAE
+from favae_jax.nn.ladder import WIDEST
 
 BETA_PER_SPREAD = 0.001
 NARROWEST = 8
@@ -59,8 +59,7 @@ class TCFAVAE(FAVAE):
         return FAVAE.resolve(self.replace(beta=beta, widths=self.widths or widths), spec, steps)
 
     def network(self, spec: Spec) -> nn.Module:
-        length, channels = spec.shape
-        return Centred(LadderVAE(length, channels, self._sizes, self.widths), spec.shape, spec.spread)
+        return Centred(super().network(spec).clone(squash=False), spec.shape, spec.spread)
 
     def init(self, key: Array, spec: Spec) -> CorrelationState:
         return CorrelationState(**vars(super().init(key, spec)), rows=spec.rows)

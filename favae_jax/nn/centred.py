@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.nn import ops
+from favae_jax.kernels.sequences import masked
 
 
 class Centred(nn.Module):
@@ -37,7 +37,7 @@ class Centred(nn.Module):
         """Posterior means and log-variances."""
         if train:
             self.seen.value += len(x) if mask is None else mask.sum(0)
-            change = ops.masked(x.T - self.mean.value[..., None], None if mask is None else mask.T).sum(2)
+            change = masked(x.T - self.mean.value[..., None], None if mask is None else mask.T).sum(2)
             self.mean.value += change / jnp.maximum(self.seen.value, 1)
         return self.inner.encode(((x.T - self.mean.value[..., None]) / self.scale).T, mask, train)
 

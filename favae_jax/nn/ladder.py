@@ -1,13 +1,14 @@
 """FAVAE's ladder network (Yamada et al., ACML 2020, Listing 1 of the appendix)."""
 
 import itertools
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.nn import ops
+from favae_jax.kernels.sequences import masked
 from favae_jax.nn.layers import Dense, Down, Lift, Output, Up
 
 WIDEST = 192
@@ -34,6 +35,7 @@ class LadderVAE(nn.Module):
         widths: Output channels of the encoder's convolutions, two per level. By default they double from
             `channels` up to 192.
         squash: End with tanh, as the paper does for data in [-1, 1].
+        dtype: Of the convolutions in training. Weights, statistics and outputs are float32, as is all of inference.
     """
 
     length: int
@@ -41,6 +43,7 @@ class LadderVAE(nn.Module):
     latents: tuple[int, ...] = (8, 4, 2)
     widths: tuple[int, ...] | None = None
     squash: bool = False
+    dtype: Any = jnp.float32
 
     def setup(self) -> None:
         depth = 2 * len(self.latents)
@@ -69,6 +72,9 @@ class LadderVAE(nn.Module):
     def _levels(self) -> list[int]:
         return [level for level, size in enumerate(self.latents) if size]
 
+    def _dtype(self, train: bool) -> Any:
+        return self.dtype if train else jnp.float32
+
     def encode(
         self, x: Float[Array, "B T C"], mask: Bool[Array, "B T"] | None = None, train: bool = False
     ) -> tuple[Float[Array, "B D"], Float[Array, "B D"]]:
@@ -78,14 +84,16 @@ class LadderVAE(nn.Module):
                 f"expected sequences of shape (batch, {self.length}, {self.channels}), got {x.shape}"
             )
         real = None if mask is None else mask.T
-        hidden = ops.masked(jnp.asarray(x, jnp.float32).T, real)
+        hidden = masked(jnp.asarray(x, self._dtype(train)).T, real)
         posteriors = []
         for level, size in enumerate(self.latents):
             for layer in self.down[2 * level : 2 * level + 2]:
                 real = None if real is None else real[::2]
                 hidden = layer(hidden, train, real)
             if size:
-                posteriors.append(jnp.split(self.head[str(level)](hidden.reshape(-1, x.shape[0])), 2))
+                posteriors.append(
+                    jnp.split(self.head[str(level)](hidden.reshape(-1, x.shape[0]).astype(jnp.float32)), 2)
+                )
         mean, log_variance = (jnp.concatenate(parts).T for parts in zip(*posteriors, strict=True))
         return mean, jnp.minimum(log_variance, MOST_LOG_VARIANCE)
 
@@ -96,14 +104,16 @@ class LadderVAE(nn.Module):
         by_level = jnp.split(jnp.asarray(codes, jnp.float32).T, list(itertools.accumulate(self.latents[:-1])))
 
         def lifted(level: int) -> Array:
-            return self.lift[str(level)](by_level[level], train).reshape(*self.shapes[level], -1)
+            gate = self.gates[str(level)].ravel() if str(level) in self.gates else None
+            features = self.lift[str(level)](by_level[level], train, self._dtype(train), gate)
+            return features.reshape(*self.shapes[level], -1)
 
         hidden = lifted(len(self.latents) - 1)
         for i in reversed(range(1, 2 * len(self.latents))):
             hidden = self.up[str(i)](hidden, train)
             level = i // 2 - 1
             if i % 2 == 0 and self.latents[level]:
-                hidden += self.gates[str(level)][..., None] * lifted(level)
+                hidden += lifted(level)
         out = self.output(hidden)
         return (jnp.tanh(out) if self.squash else out).T
 

@@ -12,7 +12,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.nn import ops
+from favae_jax.kernels.activations import leaky_relu
+from favae_jax.kernels.conv1d import conv1d, conv1d_transpose
+from favae_jax.kernels.matmul import matmul
+from favae_jax.kernels.norm import EPSILON, batch_norm_leaky_relu
+from favae_jax.kernels.sequences import count, masked, per_channel
 
 MOMENTUM = 0.9
 
@@ -44,8 +48,8 @@ class Dense(nn.Module):
         kernel = self.param("kernel", uniform(fan_in), (self.features, fan_in))
         offset = self.param("bias", uniform(fan_in), (self.features,))[:, None]
         if steady is not None:
-            offset = offset + ops.product(kernel[:, width:], steady)
-        return ops.product(kernel[:, :width], x) + (offset[:, None] if x.ndim == 3 else offset)
+            offset = offset + matmul(kernel[:, width:], steady)
+        return matmul(kernel[:, :width], x) + (offset[:, None] if x.ndim == 3 else offset)
 
 
 class _Normed(nn.Module):
@@ -71,15 +75,15 @@ class _Normed(nn.Module):
             self.variance.value = (1 - weight) * self.variance.value + weight * unbiased
 
     def _gain(self, variance: Array) -> Array:
-        return self.scale * lax.rsqrt(variance + ops.EPSILON)
+        return self.scale * lax.rsqrt(variance + EPSILON)
 
     def _activate(self, x: Array, train: bool, mask: Array | None = None) -> Array:
         if train:
-            out, mean, variance = ops.normalise(x, self.scale, self.bias, mask)
-            self._track(mean, variance, ops.count(x, mask))
+            out, mean, variance = batch_norm_leaky_relu(x, self.scale, self.bias, mask)
+            self._track(mean, variance, count(x, mask))
             return out
-        x = (x - ops.per_channel(self.mean.value)) * ops.per_channel(self._gain(self.variance.value))
-        return ops.masked(ops.leaky(x + ops.per_channel(self.bias)), mask)
+        out = (x - per_channel(self.mean.value)) * per_channel(self._gain(self.variance.value))
+        return masked(leaky_relu(out + per_channel(self.bias)), mask)
 
 
 class Down(_Normed):
@@ -90,7 +94,7 @@ class Down(_Normed):
         self, x: Float[Array, "C T B"], train: bool, mask: Bool[Array, "half B"] | None = None
     ) -> Float[Array, "features half B"]:
         kernel = self.param("kernel", uniform(3 * len(x)), (self.features, 3, len(x)))
-        return self._activate(ops.halve(x, kernel), train, mask)
+        return self._activate(conv1d(x, kernel), train, mask)
 
 
 class Up(_Normed):
@@ -101,18 +105,24 @@ class Up(_Normed):
     @nn.compact
     def __call__(self, x: Float[Array, "C T B"], train: bool) -> Float[Array, "features steps B"]:
         kernel = self.param("kernel", uniform(3 * self.features), (3, self.features, len(x)))
-        return self._activate(ops.double(x, kernel, self.steps), train)
+        return self._activate(conv1d_transpose(x, kernel, None, steps=self.steps), train)
 
 
 class Lift(_Normed):
     """A linear map from a few latents to many features, batch norm and LeakyReLU.
 
     The features' statistics follow from the latents' mean and covariance, so the norm folds into the weights
-    and makes no pass over the features.
+    and makes no pass over the features. So does the size of a `gate`, which multiplies each feature.
     """
 
     @nn.compact
-    def __call__(self, codes: Float[Array, "D B"], train: bool) -> Float[Array, "features B"]:
+    def __call__(
+        self,
+        codes: Float[Array, "D B"],
+        train: bool,
+        dtype: Any,
+        gate: Float[Array, " features"] | None = None,
+    ) -> Float[Array, "features B"]:
         size, batch = codes.shape
         kernel = self.param("kernel", uniform(size), (size, self.features))
         if train:
@@ -126,7 +136,9 @@ class Lift(_Normed):
             gain = self._gain(self.variance.value)
             shift = self.bias - gain * self.mean.value
         weights = jnp.vstack([gain * kernel, shift])
-        return ops.leaky(ops.product(ops.fence(weights.T), jnp.vstack([codes, jnp.ones_like(codes[0])])))
+        weights = weights if gate is None else weights * jnp.abs(gate)
+        out = leaky_relu(matmul(weights.T, jnp.vstack([codes, jnp.ones_like(codes[0])])).astype(dtype))
+        return out if gate is None else out * jnp.where(gate < 0, -1, 1).astype(dtype)[:, None]
 
 
 class Output(nn.Module):
@@ -143,4 +155,4 @@ class Output(nn.Module):
         # A random map of so few channels is often nearly singular, and one channel then stalls for thousands of steps.
         mix = self.param("mix_kernel", lambda _: jnp.eye(size, dtype=jnp.float32))
         mix_bias = self.param("mix_bias", nn.initializers.zeros, (size,), jnp.float32)
-        return ops.double(x, mix @ kernel, self.steps) + ops.per_channel(mix @ bias + mix_bias)
+        return conv1d_transpose(x, mix @ kernel, mix @ bias + mix_bias, steps=self.steps)

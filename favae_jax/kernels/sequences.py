@@ -1,0 +1,29 @@
+"""The layout of the sequence layers: (channel, time, batch). Channels are few, so time x batch is the contiguous axis."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from favae_jax.kernels.cpu.fusion import stored
+
+#: True on real steps; None if there is no padding.
+Mask = Bool[Array, "T B"] | None
+
+
+def batch_last(x: Float[Array, "B T C"]) -> Float[Array, "C T B"]:
+    """`x.T`, moved in memory once."""
+    return stored(x.T)
+
+
+def per_channel(values: Float[Array, " C"]) -> Float[Array, "C 1 1"]:
+    """Line a vector up with the channel axis."""
+    return values[:, None, None]
+
+
+def masked(x: Float[Array, "C T B"], mask: Mask) -> Float[Array, "C T B"]:
+    """Zero the padding, which the next convolution then treats as the sequence's end."""
+    return x if mask is None else jnp.where(mask, x, 0)
+
+
+def count(x: Float[Array, "C T B"], mask: Mask) -> Array | int:
+    """How many values of each channel are real."""
+    return x[0].size if mask is None else mask.sum()
