@@ -1,60 +1,59 @@
-"""Whether an accelerator's rounding changes final scores:  python -m benchmarks.precision
+"""Whether an accelerator's forms and bfloat16 change final scores:  python -m benchmarks.precision
 
-A GPU rounds the operands of a float32 product to TF32 and a TPU to bfloat16. On those the default is compared with
-full precision. A CPU does neither, so there the operands of the ladder's products are rounded by hand.
-The image models choose their own precision, on any device.
+On a CPU the accelerator is simulated: its forms run there, and every value that it would store in bfloat16 is rounded.
+The long runs keep the CPU's forms, which round the same values in half the time.
 """
 
 import argparse
-import contextlib
-from collections.abc import Callable, Iterator
+import os
 from pathlib import Path
-from unittest import mock
 
-import jax
+from scipy import stats
 
 import favae_jax as fv
 from benchmarks.tables import print_row, spread
 from favae_jax.engine import hosts
-from favae_jax.nn import ops
+from favae_jax.kernels.dispatch import Target, for_target, target_platform
 
-MANTISSA_BITS = {"TF32": 10, "bfloat16": 7}
-
-
-@contextlib.contextmanager
-def rounded(bits: int) -> Iterator[None]:
-    """Products, and their gradients, of operands with that many bits after the point."""
-
-    def wrapped(product: Callable) -> Callable:
-        return lambda *operands: product(*(jax.lax.reduce_precision(x, 8, bits) for x in operands))
-
-    with mock.patch.multiple(ops, _apply=wrapped(ops._apply), _outer=wrapped(ops._outer)):
-        yield
+LIBRAS = Path(os.environ.get("FAVAE_TEST_DATA", "../shared"), "data/uea_ucr/Libras/Libras_TRAIN.ts")
+ON_LIBRAS = {"data.source": str(LIBRAS), "train.steps": 5000, "train.batch_size": 32}
+#: Each case's config, its overrides, and whether it is short enough for the accelerator's own forms on a CPU.
+CASES = {
+    "reaching-100": ("reaching-100", {"train.steps": 8000}, False),
+    "libras-favae": ({"method": {"learning_rate": 0.01, "decay_steps": 5000}}, ON_LIBRAS, True),
+    "libras-sequences": ("sequences", ON_LIBRAS | {"method.independence": 25}, False),
+    "wavy-100": ("wavy-100", {}, False),
+    "small-beta-vae": ("small-beta-vae", {}, False),
+}
+COLUMNS = ("mig_sampled", "reconstruction_sampled", "kl")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path("runs/precision"))
     arguments = parser.parse_args()
+    # Otherwise XLA skips the rounding of a value that is widened again at once.
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_allow_excess_precision=false"
     hosts.configure()
-    ways = {"float32": jax.default_matmul_precision("highest")}
-    if jax.default_backend() == "cpu":
-        ways |= {f"{name}, simulated": rounded(bits) for name, bits in MANTISSA_BITS.items()}
-    else:
-        ways["the device's default"] = contextlib.nullcontext()
-    print_row("Preset", "Precision", "MIG", "Reconstruction", "KL", heading=True)
-    cases = [("wavy-100", name, way, {}) for name, way in ways.items()]
-    for name in ("float32", "bfloat16"):
-        cases.append(("small-beta-vae", name, contextlib.nullcontext(), {"method.precision": name}))
-    for number, (preset, name, way, overrides) in enumerate(cases):
-        jax.clear_caches()
-        with way:
-            overrides |= {"grid.seed": list(range(arguments.seeds))}
-            table = fv.train(preset, overrides=overrides, out=arguments.out / str(number), quiet=True).results
-        errors = table.reconstruction_sampled
-        scores = spread(table.mig_sampled), spread(errors, 3 if errors.max() < 1 else 0), spread(table.kl)
-        print_row(f"`{preset}`", name, *scores)
+    here = target_platform()
+    print_row("Case", "Forms", "Precision", *(f"`{column}`" for column in COLUMNS), "Least p", heading=True)
+    for case in arguments.cases:
+        config, overrides, short = CASES[case]
+        there = "gpu" if short and here == "cpu" else here
+        tables = []
+        for platform, precision in dict.fromkeys(
+            [(here, "float32"), (there, "float32"), (there, "bfloat16")]
+        ):
+            own = overrides | {"method.precision": precision, "grid.seed": list(range(arguments.seeds))}
+            with for_target(Target(platform)):
+                out = arguments.out / f"{case}-{platform}-{precision}"
+                tables.append(table := fv.train(config, overrides=own, out=out, quiet=True).results)
+            scores = [spread(table[column], 3 if table[column].max() < 100 else 0) for column in COLUMNS]
+            # Mann and Whitney's test against the first row, for whichever score differs most.
+            least = min(stats.mannwhitneyu(table[column], tables[0][column]).pvalue for column in COLUMNS)
+            print_row(case, platform.upper(), precision, *scores, f"{least:.2f}" * (len(tables) > 1))
 
 
 if __name__ == "__main__":

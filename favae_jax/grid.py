@@ -18,6 +18,7 @@ from favae_jax.data.sources import given, read
 from favae_jax.data.split import MOST_SCORED, Split, split
 from favae_jax.data.targets import labels_of
 from favae_jax.errors import UsageError
+from favae_jax.kernels.precision import compute_type
 from favae_jax.methods.base import Method, Spec
 
 MOST_MEMBERS = 100_000
@@ -143,6 +144,8 @@ def build_grid(
             grid.splits[name], grid.specs[name], grid.read_as[name] = found.split, found.spec, found.read_as
         unresolved, kind = own.build_method(), own.method.get("name", "favae")
         method = unresolved.resolve(grid.specs[data_name(loaded[own.data])], own.train.steps)
+        if getattr(method, "precision", None) == "auto":
+            method = method.replace(precision=compute_type("auto").name)
         if any(
             (stage.batch_size or own.train.batch_size) % config.train.data_parallel
             for stage in method.stages()

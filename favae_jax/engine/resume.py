@@ -11,10 +11,11 @@ from favae_jax.data.targets import Targets
 from favae_jax.engine.user_code import code_digests
 from favae_jax.errors import UsageError
 from favae_jax.grid import Grid, Member, completed, data_name, fingerprint
+from favae_jax.kernels.precision import compute_type
 from favae_jax.manifest import DataRecord, Manifest, MemberRecord
 
 LIBRARIES = ("favae_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-STEPS, ACCEPT = "train.steps", "train.accept_code_changes"
+STEPS, ACCEPT, PRECISION = "train.steps", "train.accept_code_changes", "method.precision"
 
 
 def data_record(grid: Grid, name: str) -> DataRecord:
@@ -45,7 +46,7 @@ def reconcile(old: Manifest | None, grid: Grid) -> tuple[Manifest, list[Member]]
     manifest.code = _check_code(manifest.code, grid, accept)
     for record in manifest.members:
         record.settings = completed(record.settings)
-    members = _match(manifest, grid.members, config)
+    members = _match(manifest, _keeping_precision(manifest, grid.members, config), config)
     if old is not None:
         for key in ("halving.at", "halving.keep"):
             if old.config[key] != config[key]:
@@ -109,6 +110,36 @@ def _check_code(old: dict[str, dict[str, str]], grid: Grid, accept: bool) -> dic
             )
         code |= {key: new} if new else {}
     return code
+
+
+def _keeping_precision(manifest: Manifest, members: list[Member], config: Flat) -> list[Member]:
+    """On resuming, `method.precision=auto` means what it meant when the run began, whatever the devices are now."""
+
+    def is_auto(member: Member | MemberRecord, config: Flat) -> bool:
+        asked = member.swept.get(PRECISION) or config.get(PRECISION, "auto")
+        return PRECISION in member.settings and asked == "auto"
+
+    def kind(member: Member | MemberRecord) -> tuple[str, str]:
+        return member.settings["method.name"], data_name(member.settings)
+
+    kept = {}
+    for record in (record for record in manifest.members if is_auto(record, manifest.config)):
+        if (
+            record.settings[PRECISION] == "auto"
+        ):  # format 1 saved it unresolved, and kept sequences in float32
+            is_sequences = manifest.data[data_name(record.settings)].spec.kind == "sequences"
+            record.settings[PRECISION] = compute_type("float32" if is_sequences else "auto").name
+        kept[kind(record)] = record.settings[PRECISION]
+
+    def keep(member: Member) -> Member:
+        if kind(member) not in kept or not is_auto(member, config):
+            return member
+        precision = kept[kind(member)]
+        return Member(
+            member.settings | {PRECISION: precision}, member.swept, member.method.replace(precision=precision)
+        )
+
+    return [*map(keep, members)]
 
 
 def _match(manifest: Manifest, members: list[Member], config: Flat) -> list[Member]:

@@ -50,5 +50,6 @@ _matmul = with_gradient(lambda matrix, x: _forward(matrix, x)[0], _forward, _bac
 
 
 def matmul(matrix: Float[Array, "out in"], x: Float[Array, "in *rest"]) -> Float[Array, "out *rest"]:
-    """The CPU's form of `kernels.matmul.matmul`."""
-    return _matmul(varying_like(matrix, x), x.astype(matrix.dtype)).astype(x.dtype)
+    """`matrix @ x` in the type of `x`. A CPU computes it in at least float32."""
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    return _matmul(varying_like(matrix.astype(wide), x), x.astype(wide)).astype(x.dtype)
