@@ -11,11 +11,11 @@ from pathlib import Path
 from scipy import stats
 
 import favae_jax as fv
-from benchmarks.tables import print_row, spread
+from benchmarks.tables import DATA, print_row, spread
 from favae_jax.engine import hosts
 from favae_jax.kernels.dispatch import Target, for_target, target_platform
 
-LIBRAS = Path(os.environ.get("FAVAE_TEST_DATA", "../shared"), "data/uea_ucr/Libras/Libras_TRAIN.ts")
+LIBRAS = DATA / "uea_ucr/Libras/Libras_TRAIN.ts"
 ON_LIBRAS = {"data.source": str(LIBRAS), "train.steps": 5000, "train.batch_size": 32}
 #: Each case's config, its overrides, and whether it is short enough for the accelerator's own forms on a CPU.
 CASES = {

@@ -14,8 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from favae_jax.data.scaling import widened
 from favae_jax.engine.layout import Layout, size_of
 from favae_jax.engine.scoring import Measured, Sample, measure
-from favae_jax.kernels.dispatch import Kernel, for_target, recording_kernels
 from favae_jax.kernels.adam import join_moments, split_moments
+from favae_jax.kernels.dispatch import Kernel, for_target, recording_kernels
 from favae_jax.methods.base import Batch, Clock, Method, Spec, State, Terms
 
 # A loss this many times its first value does not come back, even where it stays finite.

@@ -21,7 +21,7 @@ LARGE = 2**12
 
 
 def wide_adam(first: float = 0.9, second: float = 0.999) -> optax.GradientTransformation:
-    """Adam for a few large matrices, each with moments of its own. It divides once a weight, where Optax does thrice."""
+    """Adam for a few large matrices, each with moments of its own. It divides once a weight, not three times."""
 
     def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         count = optax.safe_increment(state.count)

@@ -10,7 +10,7 @@ from favae_jax.kernels.cpu.fusion import fence
 
 
 def normal(key: Array, *shape: int) -> Float[Array, "*shape"]:
-    """Standard normal noise. Drawn flat, its loop vectorises on a CPU; fenced, it is not drawn again for the gradient."""
+    """Standard normal noise. Its loop is flat, so a CPU vectorises it, and is not run again for the gradient."""
     return fence(jax.random.normal(key, (math.prod(shape),), jnp.float32)).reshape(shape)
 
 

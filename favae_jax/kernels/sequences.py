@@ -1,4 +1,4 @@
-"""The layout of the sequence layers: (channel, time, batch). Channels are few, so time x batch is the contiguous axis."""
+"""The sequence layers' layout: (channel, time, batch). Channels are few, so time x batch is the contiguous axis."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
