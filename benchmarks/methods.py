@@ -47,6 +47,10 @@ def product_flops(jaxpr: core.Jaxpr) -> float:
             kernel, outputs = equation.invars[1].aval, params["dimension_numbers"].rhs_spec[0]
             taps = kernel.size / kernel.shape[outputs] / math.prod(params["lhs_dilation"])
             total += 2 * equation.outvars[0].aval.size * taps
+        elif name == "grouped_conv2d":
+            arrays = [var.aval for var in equation.invars]
+            arrays.insert(params["result"], equation.outvars[0].aval)
+            total += 2 * arrays[2].size * math.prod(arrays[1].shape[:3])
         elif inner := [*map(product_flops, core.jaxprs_in_params(params))]:
             total += min(inner) if name == "cond" else sum(inner) * params.get("length", 1)
     return total

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from favae_jax.kernels import conv2d_grouped, conv2d_matmul
 from favae_jax.kernels.cpu import conv2d as cpu
 from favae_jax.kernels.dispatch import Kernel, target_platform
 
@@ -23,7 +24,12 @@ def _plain(x: Array, kernel: Array, stride: int, transposed: bool) -> Array:
     return lax.conv_general_dilated(x, kernel, strides, [(padding, padding)] * 2, dimension_numbers=LAYOUT)
 
 
-CONV2D = Kernel("conv2d", {"plain": _plain, "winograd": cpu.conv}, {"cpu": "winograd"})
+CONV2D = Kernel(
+    "conv2d",
+    {"plain": _plain, "winograd": cpu.conv, "grouped": conv2d_grouped.conv, "matmul": conv2d_matmul.conv},
+    {"cpu": "winograd", "gpu": "grouped", "tpu": "grouped"},
+    candidates=("grouped", "matmul"),
+)
 
 
 def conv(

@@ -8,27 +8,29 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from favae_jax.kernels.bias_relu import bias_relu
 from favae_jax.kernels.conv2d import conv, conv_transpose
-from favae_jax.nn.ops import leaky
 
 WIDTHS = (32, 32, 64, 64)
 STRIDE = 2 ** len(WIDTHS)
 
 
 class Halve(nn.Module):
-    """A convolution of stride 2."""
+    """A convolution of stride 2. With `relu`, a ReLU follows its bias."""
 
     features: int
     taps: int = 4
     use_bias: bool = True
     kernel_init: Callable[..., Array] = nn.initializers.glorot_uniform()
+    relu: bool = False
 
     def _affine(self, operation: Callable[..., Array], x: Array, *channels: int) -> Array:
         kernel = self.param("kernel", self.kernel_init, (self.taps, self.taps, *channels), jnp.float32)
         out = operation(x, kernel, stride=2)
-        if self.use_bias:
-            out += self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32).astype(x.dtype)
-        return out
+        if not self.use_bias:
+            return out
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        return bias_relu(out, bias) if self.relu else out + bias.astype(out.dtype)
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H/2 W/2 features"]:
@@ -73,7 +75,7 @@ class ConvEncoder(nn.Module):
     def __call__(self, images: Float[Array, "B H W C"]) -> Float[Array, "B outputs"]:
         x = to_whole_blocks((images + 1) / 2).astype(self.dtype)
         for width, taps in zip(self.widths, (4, 4, 2, 2), strict=True):
-            x = leaky(Halve(width, taps)(x), 0)
+            x = Halve(width, taps, relu=True)(x)
         x = nn.relu(_dense(4 * self.widths[-1])(x.reshape(x.shape[0], -1).astype(jnp.float32)))
         return _dense(self.outputs)(x)
 
@@ -91,7 +93,7 @@ class ConvDecoder(nn.Module):
         x = nn.relu(_dense(4 * self.widths[-1])(codes))
         x = nn.relu(_dense(math.prod(grid))(x)).reshape(-1, *grid).astype(self.dtype)
         for width in self.widths[-2::-1]:
-            x = leaky(Double(width)(x), 0)
+            x = Double(width, relu=True)(x)
         return Double(self.shape[2])(x)[:, : self.shape[0], : self.shape[1]].astype(jnp.float32)
 
 

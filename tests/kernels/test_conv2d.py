@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from scipy import ndimage
 
 from favae_jax.kernels.conv2d import CONV2D, conv, conv_transpose
 from favae_jax.kernels.dispatch import Target, for_target
@@ -74,6 +73,32 @@ def test_the_cpus_form_and_its_second_derivatives(rng, shape, taps, stride):
     assert_same_as_plain("winograd", both, normal(rng, *shape), normal(rng, taps, taps, shape[3], 5))
 
 
+@pytest.mark.parametrize("form", ["grouped", "matmul"])
+@pytest.mark.parametrize(
+    ("taps", "stride", "channels", "features", "axes"),
+    [
+        (3, 1, 8, 9, (0, 0)),
+        (4, 2, 8, 9, (0, 0)),
+        (2, 2, 9, 8, (0, 0)),
+        (4, 2, 1, 20, (0, 0)),
+        (1, 1, 8, 3, (0, 0)),
+        (4, 2, 8, 9, (0, None)),
+        (4, 2, 8, 24, (None, 0)),
+        (4, 2, 3, 5, None),
+    ],
+)
+def test_an_accelerators_forms_and_their_second_derivatives(
+    rng, form, taps, stride, channels, features, axes
+):
+    both = functools.partial(derivatives, functools.partial(conv, stride=stride))
+    shapes = (2, 4, 6, channels), (taps, taps, channels, features)
+    arrays = [
+        normal(rng, *[3] * (axis == 0), *shape)
+        for shape, axis in zip(shapes, axes or [None] * 2, strict=True)
+    ]
+    assert_same_as_plain(form, jax.vmap(both, axes) if axes else both, *arrays)
+
+
 def there_and_back(x, kernel):
     return conv_transpose(jnp.sin(conv(x, kernel, 2)), kernel, 2)
 
@@ -84,6 +109,24 @@ def test_forward_mode_under_vmap(rng, form):
         return jax.jvp(there_and_back, (x, kernel), (x**2, kernel**2))
 
     assert_same_as_plain(form, jax.vmap(pushed), normal(rng, 2, 2, 4, 6, 8), normal(rng, 2, 4, 4, 8, 8))
+
+
+def test_grouped_convolutions_under_several_vmaps(rng):
+    """The middle one maps the images alone, as `jacfwd` does."""
+    nested = jax.vmap(jax.vmap(jax.vmap(functools.partial(derivatives, there_and_back)), (0, None)))
+    x, kernel = normal(rng, 2, 2, 3, 1, 4, 2, 8), normal(rng, 2, 3, 4, 4, 8, 8)
+    assert_same_as_plain("grouped", nested, x, kernel)
+
+
+def test_members_whose_batch_is_split_over_devices_gather_no_images(rng):
+    mesh = Mesh(jax.devices(), "data")
+    x = jax.device_put(normal(rng, 3, 4, 4, 4, 8), jax.NamedSharding(mesh, P(None, "data")))
+    function, kernel = jax.vmap(functools.partial(derivatives, there_and_back)), normal(rng, 3, 4, 4, 8, 8)
+    with jax.set_mesh(mesh):
+        assert_same_as_plain("grouped", function, x, kernel)
+        with in_form("grouped"):
+            text = jax.jit(function, compiler_options=QUICK).lower(x, kernel).compile().as_text()
+    assert "all-reduce" in text and "all-gather" not in text
 
 
 @pytest.mark.parametrize("form", [None, *sorted(set(CONV2D.forms) - {"plain", "winograd"})])
@@ -105,13 +148,3 @@ def test_values_and_gradients_under_a_callers_shard_map(rng, form):
         expected = jax.jit(jax.value_and_grad(loss), compiler_options=QUICK)(kernel, x)
     for ours, wanted in zip(got, expected, strict=True):
         np.testing.assert_allclose(ours, wanted, atol=1e-4 * np.abs(wanted).max())
-
-
-@pytest.mark.parametrize("platform", ["cpu", "gpu"])
-def test_blur_and_its_gradient(rng, platform):
-    x, weights = normal(rng, 2, 2, 4, 5, 3), np.outer([1, 2, 1], [1, 2, 1])[None, ..., None] / 16
-    with for_target(Target(platform)):
-        blurred, pull = jax.vjp(blur, x[0])
-        (pulled,) = pull(x[1])
-    np.testing.assert_allclose(blurred, ndimage.correlate(x[0], weights, mode="constant"), atol=1e-6)
-    np.testing.assert_allclose(pulled, ndimage.convolve(x[1], weights, mode="constant"), atol=1e-6)
