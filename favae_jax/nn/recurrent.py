@@ -5,13 +5,12 @@ Padding trails, so a recurrence needs no mask: its state is read at each sequenc
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from favae_jax.kernels.activations import tanh
-from favae_jax.nn.layers import Dense, uniform
-from favae_jax.nn.lstm import lstm
-from favae_jax.nn.ops import batch_last, masked, product
+from favae_jax.kernels.lstm import Layer, lstm
+from favae_jax.kernels.rnn import rnn
+from favae_jax.kernels.sequences import batch_last, masked
+from favae_jax.nn.layers import uniform
 
 Lengths = Int[Array, " B"] | None
 
@@ -35,12 +34,27 @@ def last(x: Float[Array, "C T B"], lengths: Lengths) -> Float[Array, "C B"]:
     return x[:, -1] if lengths is None else (x * (jnp.arange(x.shape[1])[:, None] == lengths - 1)).sum(1)
 
 
+def _run(layers: list[Layer], lengths: Lengths, every: bool) -> list[Float[Array, "H *T B"]]:
+    """Each layer's state after every step, or else after each sequence's last real step."""
+    if every or lengths is None:
+        return lstm(layers, every=every)
+    return [last(states, lengths) for states in lstm(layers, every=True)]
+
+
 class LSTM(nn.Module):
     """One layer, fed `[x_t, steady]`. Forget gates start with a further bias of 1."""
 
     hidden: int
 
     @nn.compact
+    def layer(self, x: Float[Array, "C T B"], steady: Float[Array, "S B"] | None) -> Layer:
+        """The weights for this input, together with it."""
+        size = self.hidden
+        rows = size + len(x) + (0 if steady is None else len(steady))
+        kernel = self.param("kernel", uniform(size), (rows, 4 * size))
+        bias = self.param("bias", lambda key: uniform(size)(key, (4 * size,)).at[size : 2 * size].add(1))
+        return Layer(kernel, bias, x, steady)
+
     def __call__(
         self,
         x: Float[Array, "C T B"],
@@ -49,15 +63,7 @@ class LSTM(nn.Module):
         every: bool = True,
     ) -> Float[Array, "hidden *T B"]:
         """The state after every step, or else after each sequence's last real step."""
-        size, varying = self.hidden, self.hidden + len(x)
-        rows = varying + (0 if steady is None else len(steady))
-        kernel = self.param("kernel", uniform(size), (rows, 4 * size))
-        offset = self.param("bias", lambda key: uniform(size)(key, (4 * size,)).at[size : 2 * size].add(1))
-        if steady is not None:
-            offset = offset + product(batch_last(steady), kernel[varying:])
-        if every or lengths is None:
-            return lstm(kernel[:varying], x, offset, every)
-        return last(lstm(kernel[:varying], x, offset), lengths)
+        return _run([self.layer(x, steady)], lengths, every)[0]
 
 
 class Bidirectional(nn.Module):
@@ -73,9 +79,23 @@ class Bidirectional(nn.Module):
         lengths: Lengths = None,
         every: bool = True,
     ) -> Float[Array, "2*hidden *T B"]:
-        ahead = LSTM(self.hidden, name="ahead")(x, steady, lengths, every)
-        back = LSTM(self.hidden, name="back")(backwards(x, lengths), steady, lengths, every)
+        layers = [
+            LSTM(self.hidden, name="ahead").layer(x, steady),
+            LSTM(self.hidden, name="back").layer(backwards(x, lengths), steady),
+        ]
+        ahead, back = _run(layers, lengths, every)
         return jnp.concatenate([ahead, backwards(back, lengths) if every else back])
+
+
+class _Projection(nn.Module):
+    """The weights that `Dense` would have for that many channels."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, channels: int) -> tuple[Float[Array, "features C"], Float[Array, " features"]]:
+        kernel = self.param("kernel", uniform(channels), (self.features, channels))
+        return kernel, self.param("bias", uniform(channels), (self.features,))
 
 
 class RNN(nn.Module):
@@ -86,10 +106,4 @@ class RNN(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "C T B"]) -> Float[Array, "hidden T B"]:
         kernel = self.param("kernel", uniform(self.hidden), (self.hidden, self.hidden))
-        drive = Dense(self.hidden, name="input")(x).transpose(1, 2, 0)
-
-        def step(hidden: Array, given: Array) -> tuple[Array, Array]:
-            hidden = tanh(hidden @ kernel + given)
-            return hidden, hidden
-
-        return lax.scan(step, jnp.zeros_like(drive[0]), drive)[1].transpose(2, 0, 1)
+        return rnn(kernel, *_Projection(self.hidden, name="input")(len(x)), x)

@@ -1,13 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
-from favae_jax.nn.lstm import lstm
 from favae_jax.nn.recurrent import Bidirectional
 
 
-def plain_lstm(kernel, x, offset, every):
+def plain_lstm(kernel, x, offset):
     def step(carry, given):
         hidden, cell = carry
         i, f, g, o = jnp.split(jnp.hstack([hidden, given]) @ kernel + offset, 4, axis=1)
@@ -16,26 +14,7 @@ def plain_lstm(kernel, x, offset, every):
         return (hidden, cell), hidden
 
     zeros = jnp.zeros((x.shape[2], kernel.shape[1] // 4))
-    outputs = jax.lax.scan(step, (zeros, zeros), x.transpose(1, 2, 0))[1].transpose(2, 0, 1)
-    return outputs if every else outputs[:, -1]
-
-
-@pytest.mark.parametrize(
-    ("channels", "steps", "offset", "every"),
-    [(2, 5, (12,), False), (0, 1, (4, 12), True), (11, 5, (4, 12), True)],
-    ids=["narrow", "no input, one step", "wide"],
-)
-def test_the_lstm_and_its_gradients_equal_the_textbook_ones(rng, channels, steps, offset, every):
-    shapes = (3 + channels, 12), (channels, steps, 4), offset, (3, steps, 4) if every else (3, 4)
-    *arguments, grad = (np.float32(rng.normal(size=shape)) for shape in shapes)
-
-    def with_gradients(function):
-        out, pull = jax.vjp(lambda *given: function(*given, every), *arguments)
-        return out, *pull(grad)
-
-    ours, plain = jax.jit(lambda: (with_gradients(lstm), with_gradients(plain_lstm)))()
-    for got, expected in zip(ours, plain, strict=True):
-        np.testing.assert_allclose(got, expected, atol=2e-5)
+    return jax.lax.scan(step, (zeros, zeros), x.transpose(1, 2, 0))[1].transpose(2, 0, 1)
 
 
 def test_both_directions_stop_at_each_sequences_end(rng):
@@ -50,7 +29,7 @@ def test_both_directions_stop_at_each_sequences_end(rng):
         run = Bidirectional(3).bind({"params": params})
         row = jnp.concatenate([x[:, :4, :1], jnp.full((1, 4, 1), steady[0, 0])])
         ahead, back = (
-            plain_lstm(params[name]["kernel"], given, params[name]["bias"], True)[..., 0]
+            plain_lstm(params[name]["kernel"], given, params[name]["bias"])[..., 0]
             for name, given in (("ahead", row), ("back", row[:, ::-1]))
         )
         return [run(x, steady, jnp.array([4, 6]), every)[..., 0] for every in (True, False)], ahead, back
