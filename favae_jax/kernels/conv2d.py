@@ -3,15 +3,12 @@
 A kernel is as wide as its stride, with no padding, or two pixels wider, with a padding of 1. The stride is 1 or 2.
 """
 
-from typing import Any
-
-import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from favae_jax.kernels import conv2d_grouped, conv2d_matmul
 from favae_jax.kernels.cpu import conv2d as cpu
-from favae_jax.kernels.dispatch import Kernel, target_platform
+from favae_jax.kernels.dispatch import Kernel
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 
@@ -44,9 +41,3 @@ def conv_transpose(
 ) -> Float[Array, "B H*stride W*stride C"]:
     """The transpose of `conv` with the same kernel and stride."""
     return CONV2D(x, kernel.astype(x.dtype), stride=stride, transposed=True)
-
-
-def compute_type(precision: str) -> Any:
-    """The type that `method.precision` names; `auto` is bfloat16 on an accelerator."""
-    automatic = "float32" if target_platform() == "cpu" else "bfloat16"
-    return jnp.dtype(automatic if precision == "auto" else precision)

@@ -9,7 +9,7 @@ arrays that keep the members just outside the channels. Given any two of the inp
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,11 @@ from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float
 
-from favae_jax.kernels import conv2d_matmul
 from favae_jax.kernels.autodiff import varying_like
+from favae_jax.kernels.dispatch import current_target
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 INPUT, KERNEL, OUTPUT = ROLES = range(3)
@@ -73,74 +74,57 @@ def _forward(x: Array, kernel: Array, stride: int) -> Array:
     return _grouped(x, kernel, stride, padding)
 
 
-def _backward(kernel: Array, y: Array, stride: int, shape: tuple[int, ...]) -> Array:
-    """XLA has no grouped transposed convolution, but one of stride 1 is a convolution with the kernel reversed."""
-    size = len(kernel)
-    padding = (size - stride) // 2
+def _backward(kernel: Array, y: Array, stride: int) -> Array:
+    size, _, channels, members, _ = kernel.shape
+    padding, shape = (
+        (size - stride) // 2,
+        (y.shape[0], stride * y.shape[1], stride * y.shape[2], members, channels),
+    )
+    if members == 1 or size == 1:
+        return _transposed(lambda x: _forward(x, kernel, stride), shape, y)
+    # XLA has no grouped transposed convolution, but one of stride 1 is a convolution with the kernel reversed.
     if stride == 1:
         return _grouped(y, kernel[::-1, ::-1].swapaxes(2, 4), 1, padding)
     blocks = _grouped(y, _block_kernel(kernel, stride)[::-1, ::-1].swapaxes(2, 4), 1, size // stride - 1)
     return _transposed(lambda x: _to_blocks(x, stride, padding), shape, blocks)
 
 
-class _Settings(NamedTuple):
-    """What a convolution shares with its gradients.
-
-    Attributes:
-        size, stride: Of the kernel.
-        is_split: Whether the compiler may split the batch over devices.
-        is_local: Whether each device is known to hold whole arrays.
-    """
-
-    size: int
-    stride: int
-    is_split: bool
-    is_local: bool
-
-
-def _compute(*operands: Array, result: int, settings: _Settings, for_cuda: bool = False) -> Array:
-    members, stride = operands[0].shape[MEMBERS:-1], settings.stride
+def _compute(*operands: Array, result: int, size: int, stride: int, pinned: bool) -> Array:
+    members = operands[0].shape[MEMBERS:-1]
     count = math.prod(members)
 
     def prepared(x: Array, role: int) -> Array:
         x = x.reshape(*x.shape[:MEMBERS], count, x.shape[-1])
-        if for_cuda and settings.is_local and count > 1 and role != KERNEL and x.shape[-1] >= ALIGNMENT:
+        if pinned and count > 1 and role != KERNEL and x.shape[-1] >= ALIGNMENT:
             # Left to itself, XLA lays out the operations between two convolutions so that both need a transpose.
             return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
         return x
 
     first, second = map(prepared, operands, _operand_roles(result))
-    forward: Callable[[Array, Array], Array] = functools.partial(_forward, stride=stride)
-    if as_products := settings.is_split and count > 1:
-        # XLA would give every device the whole batch of a grouped convolution.
-        forward = jax.vmap(lambda x, kernel: conv2d_matmul.conv(x, kernel, stride, False), MEMBERS, MEMBERS)
-
-    if result == OUTPUT:
-        out = forward(first, second)
-    elif result == KERNEL:
-        shape = (settings.size, settings.size, first.shape[-1], *second.shape[MEMBERS:])
-        out = _transposed(lambda kernel: forward(first, kernel), shape, second)
+    if result == KERNEL:
+        shape = (size, size, first.shape[-1], *second.shape[MEMBERS:])
+        out = _transposed(lambda kernel: _forward(first, kernel, stride), shape, second)
     else:
-        shape = (second.shape[0], stride * second.shape[1], stride * second.shape[2], count, first.shape[2])
-        if as_products or count == 1 or settings.size == 1:
-            out = _transposed(lambda x: forward(x, first), shape, second)
-        else:
-            out = _backward(first, second, stride, shape)
+        out = (_forward if result == OUTPUT else _backward)(first, second, stride)
     return out.reshape(*out.shape[:MEMBERS], *members, out.shape[-1])
+
+
+def _compute_unpinned(*operands: Array, **params: Any) -> Array:
+    return _compute(*operands, **params | {"pinned": False})
 
 
 def _operand_roles(result: int) -> list[int]:
     return [role for role in ROLES if role != result]
 
 
-def _transpose(operand: int, cotangent: Array, *operands: Any, result: int, settings: _Settings) -> Array:
+def _transpose(operand: int, cotangent: Array, *operands: Any, result: int, **params: Any) -> Array:
     known = dict(zip(_operand_roles(result), operands, strict=True)) | {result: cotangent}
     wanted = _operand_roles(result)[operand]
-    return _conv_p.bind(*(known[role] for role in _operand_roles(wanted)), result=wanted, settings=settings)
+    return _conv_p.bind(*(known[role] for role in _operand_roles(wanted)), result=wanted, **params)
 
 
 def _batch(
-    operands: Sequence[Array], axes: Sequence[int | None], *, result: int, settings: _Settings
+    operands: Sequence[Array], axes: Sequence[int | None], *, result: int, **params: Any
 ) -> tuple[Array, int]:
     """The mapped axis becomes one of members; or, if they share the kernel, it joins the batch."""
     count = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
@@ -151,27 +135,44 @@ def _batch(
             return x if axis is None else lax.collapse(jnp.moveaxis(x, axis, 0), 0, 2)
         return jnp.moveaxis(*((lax.broadcast(x, (count,)), 0) if axis is None else (x, axis)), MEMBERS)
 
-    out = _conv_p.bind(*map(placed, operands, axes), result=result, settings=settings)
+    out = _conv_p.bind(*map(placed, operands, axes), result=result, **params)
     return (out.reshape(count, -1, *out.shape[1:]), 0) if is_shared else (out, MEMBERS)
 
 
 _conv_p = Primitive("grouped_conv2d")
-_conv_p.def_impl(_compute)
+_conv_p.def_impl(_compute_unpinned)
 _conv_p.def_abstract_eval(
-    lambda *types, **params: jax.make_jaxpr(functools.partial(_compute, **params))(*types).out_avals[0]
+    lambda *types, **params: jax.make_jaxpr(functools.partial(_compute_unpinned, **params))(*types).out_avals[
+        0
+    ]
 )
-mlir.register_lowering(_conv_p, mlir.lower_fun(_compute, multiple_results=False))
-mlir.register_lowering(
-    _conv_p, mlir.lower_fun(functools.partial(_compute, for_cuda=True), multiple_results=False), "cuda"
-)
+mlir.register_lowering(_conv_p, mlir.lower_fun(_compute_unpinned, multiple_results=False))
+mlir.register_lowering(_conv_p, mlir.lower_fun(_compute, multiple_results=False), "cuda")
 ad.defbilinear(_conv_p, functools.partial(_transpose, 0), functools.partial(_transpose, 1))
 batching.primitive_batchers[_conv_p] = _batch
 
 
 def conv(x: Float[Array, "B H W C"], kernel: Array, stride: int, transposed: bool) -> Float[Array, "B h w O"]:
     """The form of `kernels.conv2d` for cuDNN. For one member it lowers to plain convolutions."""
-    mesh, kernel = jax.sharding.get_abstract_mesh(), varying_like(kernel, x)
-    is_split = any(mesh.shape[axis] > 1 for axis in mesh.auto_axes)
-    settings = _Settings(len(kernel), stride, is_split, is_local=not mesh.empty and not is_split)
-    operands, result = ((kernel, x), INPUT) if transposed else ((x, kernel), OUTPUT)
-    return _conv_p.bind(*operands, result=result, settings=settings)
+
+    def bind(x: Array, kernel: Array, pinned: bool) -> Array:
+        kernel = varying_like(kernel, x)
+        operands, result = ((kernel, x), INPUT) if transposed else ((x, kernel), OUTPUT)
+        return _conv_p.bind(*operands, result=result, size=len(kernel), stride=stride, pinned=pinned)
+
+    # XLA splits neither a grouped convolution's batch nor an array whose layout is pinned: it gathers them on every
+    # device. So pin only within a `shard_map` for a known target, and split the batch over its other axes here.
+    mesh = jax.sharding.get_abstract_mesh()
+    axes = tuple(axis for axis in mesh.auto_axes if mesh.shape[axis] > 1)
+    if (
+        current_target() is None
+        or not mesh.manual_axes
+        or x.shape[0] % math.prod(mesh.shape[axis] for axis in axes)
+    ):
+        return bind(x, kernel, pinned=False)
+    if not axes:
+        return bind(x, kernel, pinned=True)
+    on_device = functools.partial(bind, pinned=True)
+    return jax.shard_map(
+        on_device, in_specs=(P(axes), P()), out_specs=P(axes), axis_names=set(axes), check_vma=False
+    )(x, kernel)

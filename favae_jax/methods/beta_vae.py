@@ -8,8 +8,8 @@ import jax
 from jaxtyping import Array
 
 from favae_jax.errors import UsageError
-from favae_jax.kernels.conv2d import compute_type
 from favae_jax.kernels.microbatch import AutoencoderLoss, autoencoder_gradient
+from favae_jax.kernels.precision import compute_type
 from favae_jax.methods import densities
 from favae_jax.methods.base import (
     Auto,

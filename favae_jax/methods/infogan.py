@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from favae_jax.errors import UsageError
-from favae_jax.kernels.conv2d import compute_type
+from favae_jax.kernels.precision import compute_type
 from favae_jax.methods.base import (
     Auto,
     Batch,

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from favae_jax.kernels.conv2d import compute_type
+from favae_jax.kernels.precision import compute_type
 from favae_jax.methods.base import (
     ACTIVE_VARIANCE,
     Batch,

@@ -14,8 +14,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from favae_jax import nn
 from favae_jax.errors import UsageError
-from favae_jax.kernels.conv2d import compute_type
 from favae_jax.kernels.microbatch import mean_gradient
+from favae_jax.kernels.precision import compute_type
 from favae_jax.kernels.resample import avg_pool, upsample
 from favae_jax.methods.base import (
     Auto,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import Field, NonNegativeFloat
 
-from favae_jax.kernels.conv2d import compute_type
+from favae_jax.kernels.precision import compute_type
 from favae_jax.methods.base import Precision, Spec, register, static
 from favae_jax.methods.favae import FAVAE
 from favae_jax.nn.video import VideoLadderVAE

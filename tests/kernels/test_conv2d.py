@@ -119,13 +119,21 @@ def test_grouped_convolutions_under_several_vmaps(rng):
 
 
 def test_members_whose_batch_is_split_over_devices_gather_no_images(rng):
-    mesh = Mesh(jax.devices(), "data")
-    x = jax.device_put(normal(rng, 3, 4, 4, 4, 8), jax.NamedSharding(mesh, P(None, "data")))
-    function, kernel = jax.vmap(functools.partial(derivatives, there_and_back)), normal(rng, 3, 4, 4, 8, 8)
-    with jax.set_mesh(mesh):
-        assert_same_as_plain("grouped", function, x, kernel)
-        with in_form("grouped"):
-            text = jax.jit(function, compiler_options=QUICK).lower(x, kernel).compile().as_text()
+    """The mesh is that of `train.data_parallel=2`."""
+    mesh = Mesh(np.reshape(jax.devices(), (1, 2)), ("member", "data"))
+    x = jax.device_put(normal(rng, 3, 4, 4, 4, 8), jax.NamedSharding(mesh, P("member", "data")))
+    members, kernel = jax.vmap(functools.partial(derivatives, there_and_back)), normal(rng, 3, 4, 4, 8, 8)
+    function = jax.shard_map(
+        members,
+        mesh=mesh,
+        in_specs=P("member"),
+        out_specs=P("member"),
+        axis_names={"member"},
+        check_vma=False,
+    )
+    assert_same_as_plain("grouped", function, x, kernel)
+    with in_form("grouped"):
+        text = jax.jit(function, compiler_options=QUICK).lower(x, kernel).compile().as_text()
     assert "all-reduce" in text and "all-gather" not in text
 
 

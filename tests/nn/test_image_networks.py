@@ -14,6 +14,7 @@ CASES = {
     "info-stylegan": (IMAGES, {"latents": 2, "width": 2, "noise": 2, "mapping": (2,)}),
     "infogan-cr": (IMAGES, {"latents": 2, "widths": (2, 2, 2, 2)}),
     "mix": (IMAGES, {"latents": 2, "partitions": 2, "width": 1}),
+    "video-favae": (CLIPS, {"latents": (2,), "widths": (2, 2), "frame_width": 2, "frame_features": 2}),
 }
 
 
