@@ -1,54 +1,71 @@
-"""Whether this device gives the right answers. Each check raises if it does not."""
+"""Whether this device gives the right answers. Every check is recorded, and then any that failed is raised."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
+import torch
 
-import favae_jax as fv
-from benchmarks import metrics_reference as plain
-from benchmarks.metrics import make_data
-from benchmarks.timing import Rows
+from benchmarks import torch_mig
+from benchmarks.metrics import FACTOR_SIZES, make_data
+from benchmarks.timing import Rows, seeds_group
+from favae_jax import metrics
+from favae_jax.engine import checkpoints
+from favae_jax.engine.wave import Wave
+from favae_jax.files import locate
+
+MEMBERS, STEPS = 4, 600
 
 
 def _counts() -> float:
     """A histogram cell that is counted in TF32 or bfloat16 goes wrong long before 300,000."""
     codes, factors = make_data(300_000)
+    codes = np.floor(codes * 2).clip(-4, 3)  # eight values, of which only the ends lie on the edge of a bin
     codes[:, 0] = np.arange(len(codes)) < 5
-    error = np.abs(
-        fv.metrics.mutual_information(codes, factors) - plain.mutual_information(codes, factors)
-    ).max()
-    return float(error)
+    exact, _ = torch_mig.mutual_information(
+        torch.tensor(codes[None]).double(), torch.tensor(factors), FACTOR_SIZES
+    )
+    return float(np.abs(metrics.mutual_information(codes, factors) - exact[0].numpy()).max())
 
 
 def _sampled() -> float:
     codes, factors = make_data(2000)
     spread = np.full_like(codes, -3)
-    ours = fv.metrics.mig_sampled(codes, spread, factors, jax.random.key(0))
-    return float(abs(ours - plain.mig_sampled_torch(codes, spread, factors)))
+    ours = metrics.mig_sampled(codes, spread, factors, jax.random.key(0))
+    return float(abs(ours - torch_mig.mig_sampled(codes, spread, factors)))
 
 
 def _training() -> tuple[float, float]:
-    """How far a resumed grid is from one that was not stopped, and its share of unexplained variance."""
-    config = {"grid.seed": [0, 1, 2, 3], "method.capacity_steps": 400, "method.decay_steps": 0}
-    with tempfile.TemporaryDirectory() as whole, tempfile.TemporaryDirectory() as halves:
-        one, _, other = (
-            fv.train("wavy-100", overrides=config | {"train.steps": steps}, out=out, quiet=True)
-            for steps, out in ((600, whole), (300, halves), (600, halves))
-        )
-        errors, baseline = one.results.reconstruction, one.member(0).data.baseline
-        return float((errors - other.results.reconstruction).abs().max()), float(errors.max() / baseline)
+    """How far a wave that is restored halfway ends from the one that was saved, and its unexplained variance."""
+    group = seeds_group("wavy-100", {"method.capacity_steps": 400, "train.deterministic": True}, MEMBERS)
+    layout = group.layout(MEMBERS)
+    whole, resumed = (Wave(group, range(MEMBERS), *group.prepare(layout)) for _ in range(2))
+    whole.start()
+    whole.advance(STEPS // 2)
+    with tempfile.TemporaryDirectory() as folder:
+        checksums = checkpoints.save(locate(folder), whole.carry)
+        rows = np.arange(layout.size)
+        resumed.carry = checkpoints.refill(None, whole.program.carry, locate(folder), rows, checksums)
+    resumed.step, errors = whole.step, []
+    for wave in (whole, resumed):
+        wave.advance(STEPS)
+        errors.append(wave.fetch(wave.score().results)["reconstruction"])
+    return float(np.abs(errors[0] - errors[1]).max()), float(errors[0].max() / group.split.baseline)
+
+
+def _checks() -> Iterator[tuple[str, float, float]]:
+    yield "Mutual information of 300,000 rows, against float64 on the host", _counts(), 1e-5
+    yield "`mig_sampled`, against PyTorch's estimate", _sampled(), 0.02
+    resumed, unexplained = _training()
+    yield "Reconstruction of a resumed wave, against an unbroken one", resumed, 0.0
+    yield f"Unexplained variance of `wavy-100` after {STEPS} steps", unexplained, 0.25
 
 
 def answers(rounds: int, names: Sequence[str]) -> Rows:
     """The PyTorch comparisons check each network's loss as well."""
-    resumed, unexplained = _training()
-    for name, found, limit in (
-        ("Mutual information of 300,000 rows, against scikit-learn", _counts(), 1e-5),
-        ("`mig_sampled`, against PyTorch's estimate", _sampled(), 0.02),
-        ("Reconstruction of a resumed grid, against an unbroken one", resumed, 0.0),
-        ("Unexplained variance of `wavy-100` after 600 steps", unexplained, 0.25),
-    ):
-        assert found <= limit, f"{name}: {found} is above {limit}"
+    failed = []
+    for name, found, limit in _checks():
         yield name, {"Found": found, "Limit": limit}
+        failed += [name] * (not found <= limit)
+    assert not failed, f"above its limit: {'; '.join(failed)}"

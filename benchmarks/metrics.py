@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from benchmarks.timing import Rows, peaks, race, seconds, spread
+from benchmarks.timing import Rows, in_turn, peaks, race, seconds, spread, torch_device, typical_seconds
 from favae_jax import metrics
 
 SMALL, LARGE = 10_000, 737_280
@@ -36,6 +36,7 @@ def make_data(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 def make_cases(rows: int) -> dict[str, Case]:
     from benchmarks import metrics_reference as plain
+    from benchmarks import torch_mig
 
     codes, factors = make_data(rows)
     key = jax.random.key(0)
@@ -50,7 +51,7 @@ def make_cases(rows: int) -> dict[str, Case]:
     def sampled(spread: np.ndarray) -> Case:
         return Case(
             lambda: metrics.mig_sampled(codes, spread, factors, key),
-            lambda: plain.mig_sampled_torch(codes, spread, factors),
+            lambda: torch_mig.mig_sampled(codes, spread, factors),
             0.02,
         )
 
@@ -101,6 +102,35 @@ def against_plain(rounds: int, names: Sequence[str]) -> Rows:
                 cells = race(case.ours, case.plain, 1 if slow else rounds)
                 floor = 1e3 * rows * (4 * LATENTS + 8 * len(FACTOR_SIZES)) / bandwidth
                 yield f"{name}, {rows:,}", cells | {"Reading, ms": floor, "First call, s": first}
+
+
+def against_pytorch(rounds: int, names: Sequence[str]) -> Rows:
+    """`mig` beside the faster of two ways to count in PyTorch, from arrays on the device to scores on the host."""
+    import torch
+
+    from benchmarks import torch_mig
+
+    device = torch_device() or "cpu"
+    for members, rows in ((1, SMALL), (1, LARGE), (100, SMALL)):
+        codes, factors = np.stack([make_data(rows, seed)[0] for seed in range(members)]), make_data(rows)[1]
+        placed, tensors = (
+            jax.device_put((codes, factors)),
+            [torch.tensor(x, device=device) for x in (codes, factors)],
+        )
+        calls = {"ours": functools.partial(lambda *arrays: np.asarray(metrics.mig(*arrays)), *placed)}
+        for name, count in torch_mig.COUNTERS.items():
+            calls[name] = functools.partial(torch_mig.mig, *tensors, FACTOR_SIZES, count)
+            np.testing.assert_allclose(calls["ours"](), calls[name](), atol=1e-3)
+        times = in_turn(
+            {name: functools.partial(typical_seconds, call) for name, call in calls.items()}, rounds
+        )
+        best = min(torch_mig.COUNTERS, key=lambda name: np.median(times[name]))
+        cells = {"Here, ms": spread(1e3 * times["ours"]), "PyTorch, ms": 1e3 * float(np.median(times[best]))}
+        yield (
+            f"{members} x {rows:,}",
+            cells
+            | {"Its fastest variant": f"{best}, on {device}", "Ratio": spread(times[best] / times["ours"])},
+        )
 
 
 def at_scale(rounds: int, names: Sequence[str]) -> Rows:

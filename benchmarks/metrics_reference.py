@@ -1,10 +1,9 @@
-"""The metrics in plain NumPy, scikit-learn and PyTorch, computed the way their reference libraries do.
+"""The metrics in plain NumPy and scikit-learn, computed the way their reference libraries do.
 
 The tests take their expected values from these, and `benchmarks/metrics.py` its baseline times.
 Codes are (N, D) and factors are class indices (N, K).
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -231,35 +230,4 @@ def mig_sampled(means: Array, log_variances: Array, factors: Array, draws: Array
         groups = [factor == value for value in np.unique(factor)]
         within = sum(g.mean() * -np.log(density[:, g][:, :, g].mean(2)).mean((0, 1)) for g in groups)
         columns.append(np.maximum(marginal - within, 0))
-    return np.mean(gap(np.stack(columns, axis=1)) / entropy(factors))
-
-
-def mig_sampled_torch(
-    means: Array, log_variances: Array, factors: Array, samples: int = 10_000, chunk_elements: int = 2**19
-) -> float:
-    """The entropy of up to `samples` draws, for all rows and for each class, a few draws at a time."""
-    import torch
-
-    torch.manual_seed(0)
-    all_means, all_log_variances = torch.as_tensor(means.T.copy()), torch.as_tensor(log_variances.T.copy())
-
-    def latent_entropy(rows: Array) -> Array:
-        mean, log_variance = all_means[:, rows], all_log_variances[:, rows]
-        sharpness = (0.5 * torch.exp(-log_variance)).sqrt()
-        peak = -0.5 * (log_variance + math.log(2 * math.pi))
-        draws = (mean + torch.randn_like(mean) * torch.exp(log_variance / 2)).T
-        draws = draws[torch.randperm(len(rows))[:samples]]
-        total = torch.zeros(len(mean))
-        for chunk in draws.split(max(1, chunk_elements // mean.numel())):
-            distance = (chunk[:, :, None] - mean).mul_(sharpness)
-            # A draw's own posterior keeps the sum from underflowing, and the floor avoids slow subnormals.
-            density = torch.addcmul(peak, distance, distance, value=-1).clamp_(min=-80).exp_()
-            total += density.sum(2).log().sum(0)
-        return math.log(len(rows)) - total.numpy() / len(draws)
-
-    marginal = latent_entropy(np.arange(len(means)))
-    columns = [
-        np.maximum(marginal - sum(len(rows) / len(means) * latent_entropy(rows) for rows in groups), 0)
-        for groups in rows_by_class(factors)
-    ]
     return np.mean(gap(np.stack(columns, axis=1)) / entropy(factors))

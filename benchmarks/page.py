@@ -5,9 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from matplotlib import rc_context
-from matplotlib.figure import Figure
-
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE, PLOT = ROOT / "benchmarks/results", ROOT / "docs/performance.md", ROOT / "docs/throughput.svg"
 
@@ -32,8 +29,11 @@ def table(rows: dict[str, dict[str, Any]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def plot(results: list[dict[str, Any]]) -> Figure:
-    """Throughput against members, with a panel for each device."""
+def plot(results: list[dict[str, Any]]) -> None:
+    """Draw throughput against members, with a panel for each device."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(5.5 * len(results), 3.3), layout="constrained")
     for ax, result in zip(figure.subplots(1, len(results), squeeze=False)[0], results, strict=True):
         rows = result["sections"]["members"]
@@ -60,7 +60,8 @@ def plot(results: list[dict[str, Any]]) -> Figure:
         ax.minorticks_off()
         ax.spines[["top", "right"]].set_visible(False)
         ax.legend(frameon=False, fontsize=8)
-    return figure
+    with rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):
+        figure.savefig(PLOT, metadata={"Date": None})
 
 
 def saved() -> list[dict[str, Any]]:
@@ -91,8 +92,7 @@ def write() -> None:
     results = saved()
     PAGE.write_text(filled(PAGE.read_text(), results))
     if swept := [result for result in results if "members" in result["sections"]]:
-        with rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):
-            plot(swept).savefig(PLOT, metadata={"Date": None})
+        plot(swept)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from favae_jax import machine
 
-ROUND_SECONDS = 2.0
+ROUND_SECONDS = {"cpu": 2.0, "cuda": 0.5}
+# A GPU's queue of steps is emptied this often, or a round could run on long past its time.
+QUEUED_STEPS = 16
 
 
 class Case(NamedTuple):
@@ -30,6 +32,9 @@ class Case(NamedTuple):
     images: int = 1
     #: The shape of random data to stand in for a file.
     data: tuple[int, ...] | None = None
+    #: The peer takes `bfloat16`, to match our activations on a GPU.
+    autocast: bool = False
+    modes: tuple[str, ...] = ("eager", "torch.compile")
 
     def call(self, function: str, *arguments: Any, **options: Any) -> Any:
         """Call a function of the peer's module."""
@@ -84,9 +89,11 @@ def serve(connection: Connection, case: Case, device: str, threads: int, options
     connection.send(None)
     while connection.recv():
         steps, began = 0, time.perf_counter()
-        while time.perf_counter() - began < ROUND_SECONDS:
+        while time.perf_counter() - began < ROUND_SECONDS[device]:
             step()
             steps += 1
+            if device == "cuda" and (steps == 1 or steps % QUEUED_STEPS == 0):
+                torch.cuda.synchronize()
         if device == "cuda":
             torch.cuda.synchronize()
         connection.send(steps * (options.get("ensemble") or case.images) / (time.perf_counter() - began))
@@ -137,8 +144,10 @@ def variants(case: Case, device: str, members: int) -> dict[str, dict[str, Any]]
     else:
         ways = {"one model": one} | ({"vmap ensemble": one | {"ensemble": members}} if case.ensembles else {})
         ways |= {f"{name}, CUDA graph": options | {"graphed": True} for name, options in ways.items()}
+        graphs = {name: options for name, options in ways.items() if case.autocast and "graphed" in options}
+        ways |= {f"{name}, bfloat16": options | {"bfloat16": True} for name, options in graphs.items()}
     return {
         f"{mode}, {name}": options | {"compiled": mode != "eager"}
         for name, options in ways.items()
-        for mode in ("eager", "torch.compile")
+        for mode in case.modes
     }

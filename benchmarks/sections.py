@@ -12,6 +12,7 @@ from benchmarks import page
 SECTIONS = {
     "checks": "checks.answers",
     "pytorch": "throughput.against_pytorch",
+    "mig": "metrics.against_pytorch",
     "members": "throughput.against_members",
     "methods": "methods.each_method",
     "simulation": "simulation.environment_steps",

@@ -14,15 +14,17 @@ import numpy as np
 
 import favae_jax as fv
 from benchmarks.peers import Case, Peer, variants
-from benchmarks.timing import Rows, in_turn, probes, spread, stopwatch
+from benchmarks.timing import Rows, in_turn, probes, spread, stopwatch, torch_device
 
 SOME_SPRITES = {"data.factor_sizes": [3, 6, 4, 4, 4]}
 DIGIT_SIZED = SOME_SPRITES | {"data.source": "dsprites", "data.resolution": 28, "method.name": "iwae"}
 PLAIN_CLIPS = {"method.dropout": 0, "method.input_noise": 0, "train.batch_size": 8}
 CASES = {
-    "favae-100": Case("wavy-100", {}, "favae", ((100, 2), 128), 16, ensembles=True),
-    "favae-1000": Case("wavy-100", {"data.length": 1000}, "favae", ((1000, 2), 128), 16, ensembles=True),
-    "speech": Case("speech", {}, "favae", ((100, 80), 128), data=(320, 100, 80)),
+    "favae-100": Case("wavy-100", {}, "favae", ((100, 2), 128), 16, ensembles=True, autocast=True),
+    "favae-1000": Case(
+        "wavy-100", {"data.length": 1000}, "favae", ((1000, 2), 128), 16, ensembles=True, autocast=True
+    ),
+    "speech": Case("speech", {}, "favae", ((100, 80), 128), data=(320, 100, 80), autocast=True),
     "video": Case("sprites", PLAIN_CLIPS, "favae", ((8, 64, 64, 3), 8), 2, data=(64, 8, 64, 64, 3)),
     "info-stylegan": Case(
         "dsprites-info-stylegan", SOME_SPRITES | {"method.progressive": False}, "stylegan", parts=(8,)
@@ -59,7 +61,7 @@ class InferenceWatch:
 
 def compare(case: Case, rounds: int) -> dict[str, Any]:
     """One case's cells. Every variant's rate goes to standard error."""
-    device = {"cpu": "cpu", "gpu": "cuda"}[jax.default_backend()]
+    device = torch_device()
     members = case.members * (1 if device == "cpu" else 16 if case.ensembles else 2)
     data = case.data and np.random.default_rng(0).random(case.data, np.float32)
     ours = (
@@ -67,7 +69,7 @@ def compare(case: Case, rounds: int) -> dict[str, Any]:
     )
     np.testing.assert_allclose(*case.call("both_losses"), rtol=2e-4)
 
-    ways = variants(case, device, members)
+    ways = variants(case, device, members) if device else {}
     peers = {name: Peer(case, device, **options) for name, options in ways.items()}  # all compile at once
     sides = {name: peer.rate for name, peer in peers.items() if peer.ready()}
     rates = in_turn({"favae_jax": ours.rate} | sides | probes(), rounds)
@@ -75,15 +77,21 @@ def compare(case: Case, rounds: int) -> dict[str, Any]:
         print(f"  {name}: {peer.failure or np.round(spread(rates[name]), 2)}", file=sys.stderr)
         peer.close()
 
-    own, best = rates["favae_jax"], max(sides, key=lambda name: np.median(rates[name]))
-    flop, traffic = case.call("step_cost")
+    own, (flop, traffic) = rates["favae_jax"], case.call("step_cost")
+    beside: dict[str, Any] = {"Its fastest variant": "none runs on this device"}
+    if sides:
+        best = max(sides, key=lambda name: np.median(rates[name]))
+        beside = {
+            "PyTorch": float(np.median(rates[best])),
+            "Its fastest variant": best
+            + f" ({len(peers) - len(sides)} did not run)" * (len(sides) < len(peers)),
+            "Ratio": spread(own / rates[best]),
+            "To one eager model": float(np.median(own / rates[next(iter(sides))])),
+        }
     return {
         "Members": members,
         "Here": spread(own),
-        "PyTorch": float(np.median(rates[best])),
-        "Its fastest variant": best + f" ({len(peers) - len(sides)} did not run)" * (len(sides) < len(peers)),
-        "Ratio": spread(own / rates[best]),
-        "To one eager model": float(np.median(own / rates[next(iter(ways))])),
+        **beside,
         "Step, ms": 1e3 / float(np.median(own)),
         "Arithmetic, ms": 1e3 * flop / rates["flops"].max(),
         "Traffic, ms": 1e3 * traffic / rates["bytes"].max(),
@@ -92,9 +100,10 @@ def compare(case: Case, rounds: int) -> dict[str, Any]:
 
 
 def against_pytorch(rounds: int, names: Sequence[str]) -> Rows:
-    """Each case beside its peer."""
+    """Each case beside its peer. NAME-eager leaves out `torch.compile`, for a first figure in little time."""
     for name in names or CASES:
-        yield name, compare(CASES[name], rounds)
+        case = CASES[name.removesuffix("-eager")]
+        yield name, compare(case._replace(modes=("eager",)) if name.endswith("-eager") else case, rounds)
 
 
 def against_members(rounds: int, names: Sequence[str]) -> Rows:

@@ -7,11 +7,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+import yaml
 
+PRESETS = Path(__file__).parents[1] / "configs"
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
@@ -71,6 +74,15 @@ def process(*arguments: Any, **environment: str) -> tuple[float, float]:
     return time.perf_counter() - began, peak / 1e9
 
 
+def torch_device() -> str | None:
+    """What PyTorch calls JAX's device; None if it cannot use it."""
+    import jax
+    import torch
+
+    backend = jax.default_backend()
+    return "cpu" if backend == "cpu" else "cuda" if backend == "gpu" and torch.cuda.is_available() else None
+
+
 def probes() -> dict[str, Callable[[], float]]:
     """Measure, over all devices, FLOP/s in a large product and bytes/s in a pass over a large array."""
     import jax
@@ -99,15 +111,22 @@ def peaks() -> dict[str, float]:
     return {name: rates.max() for name, rates in in_turn(probes(), 5).items()}
 
 
-def stopwatch(preset: str, overrides: Mapping[str, Any], members: int, data: Any = None) -> Any:
-    """An engine `Stopwatch` on the first wave of that many seeds of a config's first setting, and its group."""
+def seeds_group(preset: str, overrides: Mapping[str, Any], members: int, data: Any = None) -> Any:
+    """The engine's `Group` of that many seeds of a preset's first setting. The package need not be installed."""
     from favae_jax.config import load_config
     from favae_jax.engine.groups import form_groups
-    from favae_jax.engine.timing import Stopwatch
     from favae_jax.grid import build_grid, seeds_of
 
-    loaded = load_config(preset, overrides)
-    grid = build_grid(seeds_of(loaded, members), data)
+    config = load_config(yaml.safe_load((PRESETS / f"{preset}.yaml").read_text()), overrides)
+    grid = build_grid(seeds_of(config, members), data)
     (group,) = form_groups(grid, grid.members)
+    return group
+
+
+def stopwatch(preset: str, overrides: Mapping[str, Any], members: int, data: Any = None) -> Any:
+    """An engine `Stopwatch` on the first wave of `seeds_group`, and that group."""
+    from favae_jax.engine.timing import Stopwatch
+
+    group = seeds_group(preset, overrides, members, data)
     layout = group.layout(group.wave_size(members))
     return Stopwatch(group, list(range(min(members, layout.size))), layout), group

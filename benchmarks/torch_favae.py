@@ -31,7 +31,13 @@ def _laid_out(x: Tensor) -> Tensor:
 
 
 def make_step(
-    shape: Shape, batch: int, device: str, *, compiled: bool = False, ensemble: int = 0
+    shape: Shape,
+    batch: int,
+    device: str,
+    *,
+    compiled: bool = False,
+    ensemble: int = 0,
+    bfloat16: bool = False,
 ) -> Callable[[], None]:
     """One training step with fused Adam. `ensemble` trains that many models at once with torch.func.vmap."""
     x = _laid_out(2 * torch.rand(320, *shape, device=device) - 1)
@@ -54,6 +60,7 @@ def make_step(
         def loss(rows: Tensor, noise: Tensor) -> Tensor:
             return models[0](rows, noise, beta, capacity)
 
+    loss = torch.autocast(device, torch.bfloat16, cache_enabled=False)(loss) if bfloat16 else loss
     objective = torch.compile(loss) if compiled else loss
     optimiser = torch.optim.Adam(weights, 1e-3, fused=True, capturable=device == "cuda")
 
@@ -73,8 +80,9 @@ def both_losses(shape: Shape, batch: int) -> tuple[float, float]:
     from favae_jax.methods import FAVAE, Batch, Clock, Encoding, Spec, VideoFAVAE
 
     spec, key, random = Spec(shape, 1, bounded=shape[1] == 2), jax.random.key(0), np.random.default_rng(0)
-    method: Any = VideoFAVAE(dropout=0.0, precision="float32") if len(shape) > 2 else FAVAE()
-    method = method.replace(beta=0.5, capacity=(5.0, 1.0, 4.0), capacity_steps=0).resolve(spec, 1)
+    method: Any = VideoFAVAE(dropout=0.0) if len(shape) > 2 else FAVAE()
+    method = method.replace(beta=0.5, capacity=(5.0, 1.0, 4.0), capacity_steps=0, precision="float32")
+    method = method.resolve(spec, 1)
     state = jax.eval_shape(lambda: method.init(key, spec))
     state = jax.tree.map(lambda leaf: random.normal(0, 0.1, leaf.shape).astype(leaf.dtype), state)
     state = state.replace(capacity=np.float32(method.capacity))

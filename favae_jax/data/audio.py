@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float32
-from threadpoolctl import threadpool_limits
 
 from favae_jax.data.folders import Folder, blaming, in_threads
 from favae_jax.data.labels import file_factors
@@ -89,6 +88,8 @@ def read_audio(folder: Folder, files: Sequence[str], options: ReadOptions) -> Re
         raise UsageError(f"{lowest}, too low for bands that reach {top:g} Hz (data.top_hertz)")
     if not options.top_hertz and top < min(rates.max() / 2, TOP_HERTZ):
         warnings.warn(f"{lowest}, so the bands of every file end at {top:g} Hz", stacklevel=2)
+    from threadpoolctl import threadpool_limits
+
     with threadpool_limits(1):  # the files have a thread each, with which BLAS's own would compete
         rows = in_threads(features, files)
     details = {"settled": {"data.top_hertz": float(top)}}

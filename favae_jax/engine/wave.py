@@ -1,7 +1,7 @@
 """One wave of members on the devices."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -13,9 +13,11 @@ from favae_jax.engine.layout import place
 from favae_jax.engine.program import Executables, Program
 from favae_jax.engine.scoring import Measured, Sample, in_column_order
 from favae_jax.engine.stream import Stream
-from favae_jax.folder import Folder
 from favae_jax.manifest import Manifest
 from favae_jax.methods.base import Batch
+
+if TYPE_CHECKING:  # timing a wave needs no pandas
+    from favae_jax.folder import Folder
 
 # A chunk ends about this often, which is how long a signal or the progress bar has to wait.
 CHUNK_SECONDS = 2.0
@@ -42,7 +44,7 @@ class Wave:
         """Begin from new weights."""
         self.carry, self.step, self._stream = self.program.start(self._members), self.group.first_step, None
 
-    def resume(self, folder: Folder, manifest: Manifest) -> None:
+    def resume(self, folder: "Folder", manifest: Manifest) -> None:
         """Begin from the members' checkpoints, wherever each was saved."""
         carry: Any = None
         records = [manifest.members[number] for number in self.numbers]
