@@ -22,7 +22,7 @@ CASES = {
     "reaching-100": ("reaching-100", {"train.steps": 8000}, False),
     "libras-favae": ({"method": {"learning_rate": 0.01, "decay_steps": 5000}}, ON_LIBRAS, True),
     "libras-sequences": ("sequences", ON_LIBRAS | {"method.independence": 25}, False),
-    "wavy-100": ("wavy-100", {}, False),
+    "wavy-100": ("wavy-100", {"train.steps": 10_000}, False),
     "small-beta-vae": ("small-beta-vae", {}, False),
 }
 COLUMNS = ("mig_sampled", "reconstruction_sampled", "kl")
