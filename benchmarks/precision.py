@@ -19,7 +19,7 @@ LIBRAS = DATA / "uea_ucr/Libras/Libras_TRAIN.ts"
 ON_LIBRAS = {"data.source": str(LIBRAS), "train.steps": 5000, "train.batch_size": 32}
 #: Each case's config, its overrides, and whether it is short enough for the accelerator's own forms on a CPU.
 CASES = {
-    "reaching-100": ("reaching-100", {"train.steps": 8000}, False),
+    "reaching-100": ("reaching-100", {"train.steps": 10_000}, False),
     "libras-favae": ({"method": {"learning_rate": 0.01, "decay_steps": 5000}}, ON_LIBRAS, True),
     "libras-sequences": ("sequences", ON_LIBRAS | {"method.independence": 25}, False),
     "wavy-100": ("wavy-100", {"train.steps": 10_000}, False),

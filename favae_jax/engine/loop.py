@@ -16,6 +16,7 @@ from favae_jax.engine.curves import Curves
 from favae_jax.engine.groups import Group
 from favae_jax.engine.planning import plan_waves, position, steps_left, waiting
 from favae_jax.engine.progress import deferred_signals, progress_bar
+from favae_jax.engine.recalibration import recalibrate
 from favae_jax.engine.wave import CHUNK_SECONDS, Wave
 from favae_jax.files import write_arrays
 from favae_jax.folder import Folder
@@ -111,6 +112,9 @@ class Trainer:
             saving = signal or wave.step == until or wave.step % config.checkpoint_every == 0
             if saving or wave.step % config.log_every == 0:
                 curves.log(wave.step)
+            if wave.step == until:
+                with self._timed("score"):
+                    recalibrate(wave)
             if saving:
                 self._save(wave, curves, final=wave.step == until)
             if signal:

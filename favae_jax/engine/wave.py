@@ -55,6 +55,10 @@ class Wave:
             carry = checkpoints.refill(carry, self.program.carry, path, sources, checksums)
         self.carry, self.step = carry, records[0].step
 
+    def rewind(self, step: int) -> None:
+        """Take the next batches from that step on, with the weights as they are."""
+        self.step, self._stream = step, None
+
     def executables(self) -> Executables:
         """The programs for the next step, compiled if need be."""
         return self.program.stage(self.group.stage_at(self.step))
