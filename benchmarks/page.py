@@ -77,7 +77,10 @@ def filled(page: str, results: list[dict[str, Any]]) -> str:
             parts = [f"- {result['device']}: {result['software']}\n" for result in results]
         else:
             having = [result for result in results if found[1] in result["sections"]]
-            titles = [f"On {result['device']}:\n\n" * (len(results) > 1) for result in having]
+            timed = [result for result in results if not result.get("absent")]
+            titles = [
+                f"On {result['device']}:\n\n" * (len(timed) > 1 and result in timed) for result in having
+            ]
             parts = [
                 title + table(result["sections"][found[1]])
                 for title, result in zip(titles, having, strict=True)

@@ -6,6 +6,7 @@ import platform
 import re
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from benchmarks import page
 
@@ -21,10 +22,20 @@ SECTIONS = {
     "metrics": "metrics.against_plain",
     "scale": "metrics.at_scale",
     "readers": "readers.against_parsers",
+    "counts": "counts.headline",
+    "growth": "counts.growth",
+    "method_counts": "counts.each_method",
+    "metric_counts": "counts.each_metric",
 }
 
 
-def describe() -> dict[str, str]:
+def describe_compiler() -> dict[str, Any]:
+    """What stands for the machine in the sections that only compile, which come out alike on any machine."""
+    software = f"Python {platform.python_version()}, JAX {version('jax')}"
+    return {"device": "An H100 that is compiled for but not run", "software": software, "absent": True}
+
+
+def describe() -> dict[str, Any]:
     """The hardware and software."""
     import jax
 
@@ -42,15 +53,15 @@ def run(request: str, rounds: int, folder: Path) -> None:
 
     from favae_jax.engine import hosts
 
-    hosts.configure()
-    (section, _, names), path, machine = (
-        request.partition(":"),
-        folder / f"{jax.default_backend()}.json",
-        describe(),
-    )
+    section, _, names = request.partition(":")
+    module, function = SECTIONS[section].split(".")
+    if module == "counts":
+        path, machine = folder / "h100-counts.json", describe_compiler()
+    else:
+        hosts.configure()
+        path, machine = folder / f"{jax.default_backend()}.json", describe()
     result = json.loads(path.read_text()) if path.exists() else {}
     sections = result["sections"] if result.get("device") == machine["device"] else {}
-    module, function = SECTIONS[section].split(".")
     measure = getattr(importlib.import_module(f"benchmarks.{module}"), function)
     for name, cells in measure(rounds, names.split(",") if names else []):
         print(

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 import pytest
 
+import favae_jax  # noqa: F401  (before JAX starts, so that the aot extra's plugin fails quietly)
+
 ROOT = Path(__file__).parents[1]
 QUICK = {"xla_backend_optimization_level": 0}
 
@@ -65,9 +67,9 @@ def spawn():
     """Start the command line as a process, with the test methods imported; any left running are killed."""
     started = []
 
-    def start(*words, devices=2):
+    def start(*words, devices=2, platforms="cpu"):
         command = [sys.executable, "-m", "favae_jax", "--import", "tests.toy", *map(str, words)]
-        environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": platforms}
         started.append(
             subprocess.Popen(
                 command, cwd=ROOT, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE

@@ -1,7 +1,6 @@
-"""The headline programs, traced as an accelerator would trace them, lower for TPU and CUDA. None is run."""
+"""The headline programs, traced for a TPU, lower for TPU and CUDA. None is run; test_h100.py also compiles some."""
 
 import functools
-import types
 
 import jax
 import numpy as np
@@ -10,9 +9,7 @@ from jax.extend.core import jaxpr_as_fun
 
 import favae_jax as fv
 from favae_jax.config import load_config
-from favae_jax.engine import program
 from favae_jax.engine.groups import form_groups
-from favae_jax.engine.layout import layout_for
 from favae_jax.grid import build_grid
 from favae_jax.kernels.dispatch import Target, for_target
 
@@ -28,11 +25,9 @@ CASES = {
 
 
 @pytest.fixture(autouse=True)
-def accelerator(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+def accelerator():
     with for_target(Target("tpu")):
         yield
-    jax.clear_caches()
 
 
 def lowered(function, *arguments):
@@ -42,25 +37,19 @@ def lowered(function, *arguments):
 
 
 @pytest.mark.parametrize("preset", CASES)
-def test_a_grids_step_and_scoring(preset, monkeypatch, rng):
+def test_a_grids_step_and_scoring(preset, rng):
     if preset == "walker-gail":
         pytest.importorskip("mujoco")
-    texts = {}
-
-    def export(traced):
-        if traced.fun_name != "start":
-            texts[traced.fun_name] = lowered(jaxpr_as_fun(traced.jaxpr), *traced.jaxpr.in_avals)
-        return types.SimpleNamespace(result=lambda: None)
-
-    monkeypatch.setattr(program, "compile_later", export)
     data = rng.normal(size=(9, 6, 23)) if preset == "walker-gail" else None
     grid = build_grid(
         load_config(preset, CASES[preset] | {"grid.seed": [0, 1, 2, 3], "train.mapping": "vmap"}), data
     )
     (group,) = form_groups(grid, grid.members)
-    layout = layout_for(group.config, 4)
-    group.prepare(layout)[0].stage(len(group.method.stages()) - 1)
-    assert layout.mapping == "vmap" and {"advance", "score"} <= set(texts)
+    program = group.program(group.layout(4))
+    texts = {
+        traced.fun_name: lowered(jaxpr_as_fun(traced.jaxpr), *traced.jaxpr.in_avals)
+        for traced in (program.trace_step(group.last_stage), program.trace_scoring())
+    }
     assert "all_reduce" not in texts["advance"] and "all_gather" not in texts["advance"]
     convolutions = [line for line in texts["advance"].splitlines() if "stablehlo.convolution" in line]
     assert bool(convolutions) == preset.startswith("dsprites") and all(
@@ -70,7 +59,13 @@ def test_a_grids_step_and_scoring(preset, monkeypatch, rng):
 
 def test_the_metrics_count_in_integers():
     codes, factors = np.zeros((1000, 997, 7), np.float32), np.indices((997, 2))[0] % [3, 5]
-    scatters = lowered(lambda codes: fv.metrics.mig(codes, factors), codes).split('"stablehlo.scatter"')[1:]
+    text = lowered(lambda codes: fv.metrics.mig(codes, factors), codes)
+    counting = [line for line in text.splitlines() if "stablehlo.dot_general" in line and "xi8>" in line]
+    assert counting and all(line.split("->")[-1].count("xi32>") == 1 for line in counting)
+    with for_target(Target("gpu")):
+        scatters = lowered(lambda codes: fv.metrics.mig(codes, factors), codes).split('"stablehlo.scatter"')[
+            1:
+        ]
     assert scatters and all("tensor<i32>" in scatter[:600] for scatter in scatters)
     sampled = functools.partial(fv.metrics.mig_sampled, factors=factors, key=jax.random.key(0))
     products = [

@@ -102,7 +102,7 @@ def train(
         raise UsageError("--target plans for one host, so it does not go with --cluster or --coordinator")
     from favae_jax.engine import hosts
 
-    hosts.configure(only_cpu=target is not None)
+    hosts.configure(absent_gpu=target is not None)
     hosts.join(cluster, coordinator, processes, process_id)
     from favae_jax import training
     from favae_jax.config import parse_overrides

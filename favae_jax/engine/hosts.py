@@ -15,11 +15,13 @@ from favae_jax.errors import RunError, UsageError
 from favae_jax.machine import cores
 
 
-def configure(only_cpu: bool = False) -> None:
+def configure(absent_gpu: bool = False) -> None:
     """Use one CPU device per core and a persistent compilation cache.
 
-    With `only_cpu`, JAX looks for no accelerator, and its GPU compiler then works without one.
     Whatever the caller has set is kept, and nothing changes once a backend has started.
+
+    To compile for an `absent_gpu`, JAX is told to look for no accelerator. It also caches nothing then, since a real
+    GPU must never be given a program that was not autotuned.
     """
     devices = jax.config.values["jax_num_cpu_devices"]
     try:
@@ -27,8 +29,9 @@ def configure(only_cpu: bool = False) -> None:
         jax.config.update("jax_num_cpu_devices", devices + 1)
     except RuntimeError:
         return
-    if only_cpu and not jax.config.values["jax_platforms"]:
-        jax.config.update("jax_platforms", "cpu")
+    if absent_gpu:
+        jax.config.update("jax_platforms", jax.config.values["jax_platforms"] or "cpu")
+        jax.config.update("jax_enable_compilation_cache", False)
     if devices < 0 and "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         devices = cores()
     jax.config.update("jax_num_cpu_devices", devices)

@@ -132,14 +132,18 @@ class Program:
         self._compiled: dict[int, Executables] = {}
 
         quick = layout.hardware.run_once_options()
-        starting = self.trace("start", lambda row, _: start(row, spec), self._rows, None, quick)
-        self.carry = self._by_member(starting.out_info)
-        self.starting = compile_later(starting)
+        self._start = self.trace("start", lambda row, _: start(row, spec), self._rows, None, quick)
+        self.carry = self._by_member(self._start.out_info)
+
+    @cached_property
+    def starting(self) -> concurrent.futures.Future[jax.stages.Compiled]:
+        """The program of `start`."""
+        return compile_later(self._start)
 
     @cached_property
     def scoring(self) -> tuple[Measured, concurrent.futures.Future[jax.stages.Compiled]]:
         """The shapes that `score` gives, and its program."""
-        traced = self.trace("score", self._score, (self.carry, self._rows), self._sample, self._fast)
+        traced = self.trace_scoring()
         return self._by_member(traced.out_info), compile_later(traced)
 
     def start(self, rows: Row) -> Carry:
@@ -154,7 +158,7 @@ class Program:
         """The programs of one stage."""
         if number not in self._compiled:
             members, draw, enter = (self.carry, self._rows), None, None
-            drawing = self._trace_draw(number)
+            _, drawing = self.starting, self._trace_draw(number)  # it compiles while the step is traced
             if drawing is not None:
                 draw = compile_later(drawing)
             advancing = compile_later(self._trace_advance(number, drawing))
@@ -171,8 +175,16 @@ class Program:
     def kernels(self, stage: int) -> dict[str, Kernel]:
         """The kernels that a step of that stage uses, by name. It is traced again to find them."""
         with recording_kernels() as used:
-            self._trace_advance(stage, self._trace_draw(stage))
+            self.trace_step(stage)
         return used
+
+    def trace_step(self, stage: int) -> jax.stages.Traced:
+        """A stage's loop, not yet compiled."""
+        return self._trace_advance(stage, self._trace_draw(stage))
+
+    def trace_scoring(self) -> jax.stages.Traced:
+        """The program of `score`, not yet compiled."""
+        return self.trace("score", self._score, (self.carry, self._rows), self._sample, self._fast)
 
     def _trace_draw(self, stage: int) -> jax.stages.Traced | None:
         if not self.streamed:

@@ -115,7 +115,7 @@ def scratch_bytes(function, *shapes):
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators are given a larger working set")
+@pytest.mark.skipif(jax.devices()[0].platform != "cpu", reason="accelerators are given a larger working set")
 def test_memory_is_bounded():
     factors = np.indices((3, 6, 40, 32, 32)).reshape(5, -1).T
     assert scratch_bytes(lambda z: metrics.mig(z, factors[::72]), (1000, 10_240, 10)) < 20e6
