@@ -88,7 +88,7 @@ METRICS: dict[str, Callable[..., Any]] = {
     "mig_sampled": functools.partial(metrics.mig_sampled, factor_sizes=SIZES),
     "factor_vae_score": lambda z, _, v, key: metrics.factor_vae_score(z, v, key, factor_sizes=SIZES),
     "beta_vae_score": lambda z, _, v, key: metrics.beta_vae_score(z, v, key, factor_sizes=SIZES),
-    "equal_error_rate": lambda z, _, v, __: metrics.equal_error_rate(z, v[:, 2]),
+    "equal_error_rate": lambda z, _, v, __: metrics.equal_error_rate(z, v[:, 2], factor_sizes=SIZES[2:3]),
     "total_correlation": lambda z, *_: metrics.total_correlation(z),
     "wasserstein_correlation": lambda z, *_: metrics.wasserstein_correlation(z),
     "active_latents": lambda z, *_: metrics.active_latents(z),

@@ -114,7 +114,8 @@ class Program:
         if opcode in ("call", "while"):
             return _total([self.whole(operation.callee)], operation.length or 1)
         if opcode == "conditional":  # its cheapest branch, since the others are for rare steps
-            branches = re.search(r"branch_computations=\{(.*?)\}", operation.attributes)[1].split(", ")
+            named = re.findall(r"(?:true|false|branch)_computations?=(\{.*?\}|\S+)", operation.attributes)
+            branches = re.findall(r"%[^\s,}]+", " ".join(named))
             return min(map(self.whole, branches), key=lambda count: count.bytes)
         if opcode == "fusion":
             return Count(1, self._fusion_bytes(operation))

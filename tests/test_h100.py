@@ -24,6 +24,11 @@ def test_the_headline_programs_hold_their_memory_and_traffic(name):
 
 
 @needs_compiler
+def test_a_metric_of_many_members_compiles():
+    assert 0 < counts.cells("modularity")["Peak GB"] < 0.1
+
+
+@needs_compiler
 @pytest.mark.parametrize(
     ("target", "device", "gigabytes", "keys"),
     [

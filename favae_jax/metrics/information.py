@@ -15,7 +15,7 @@ from favae_jax.metrics.factors import BINS, Factors, as_factors
 from favae_jax.metrics.histogram import BINNINGS, binned, joint_counts
 from favae_jax.metrics.joining import joins_rows
 from favae_jax.metrics.matrices import gap, latent_modularity, masked_mean, ratio
-from favae_jax.metrics.program import matmul, run
+from favae_jax.metrics.program import run
 
 #: For scores that compare factors. On fewer rows, any latent seems to inform of the one with the most classes.
 MIN_ROWS_PER_CLASS = 4
@@ -133,9 +133,10 @@ def information_from_counts(
     observed, expected = joint * total, in_class[:, None, None] * in_bin
     # The equality keeps an independent latent at exactly 0 on devices whose division is approximate.
     terms = jnp.where((counts == 0) | (observed == expected), 0, joint * jnp.log(observed / expected))
-    factor_of_class = np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, axis=0)
-    information = jnp.maximum(matmul(terms.sum(-1).T, factor_of_class) / total, 0)
-    entropy = matmul(jax.scipy.special.entr(in_class / total), factor_of_class)
+    # Masked sums, because XLA:GPU fails to compile some fusions of these as products.
+    in_factor = np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1)
+    information = jnp.maximum(jnp.where(in_factor, terms.sum(-1).T[:, None], 0).sum(-1) / total, 0)
+    entropy = jnp.where(in_factor, jax.scipy.special.entr(in_class / total), 0).sum(-1)
     return information, ratio(information, entropy)
 
 
