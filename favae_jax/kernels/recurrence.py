@@ -24,7 +24,7 @@ State = tuple[Float[Array, "B H"], ...]
 #: Longer chunks save few launches, and take longer to compile.
 MAX_CHUNK_STEPS = 20
 #: Up to this many input channels are projected inside the cell's kernel, which saves writing and reading the result.
-MAX_NARROW_CHANNELS = 8
+MAX_NARROW_CHANNELS = 16
 
 
 class Cell(NamedTuple):
@@ -90,7 +90,8 @@ def _forward(cell: Cell, every: bool, weights: Array, x: Array) -> tuple[Array, 
 
     def chunk(state: State, x: Array) -> tuple[State, tuple[Array, ...]]:
         history = []
-        for given in lax.optimization_barrier(x if narrow else x @ projection):
+        # Listed before the barrier, a narrow input's steps are cut out by one kernel, not by one each.
+        for given in lax.optimization_barrier(list(x) if narrow else x @ projection):
             history.append(state)
             state = step(state, given)
         return state, tuple(map(_stack, zip(*history, strict=True)))

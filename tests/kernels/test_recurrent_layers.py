@@ -55,7 +55,7 @@ def test_the_plain_lstm_follows_the_equations(rng):
 
 @pytest.mark.parametrize(
     ("count", "channels", "steps", "steady", "every"),
-    [(2, 2, 23, 0, False), (1, 0, 1, 2, True), (1, 11, 21, 1, True)],
+    [(2, 2, 23, 0, False), (1, 0, 1, 2, True), (1, 16, 21, 1, True)],
     ids=["two narrow layers", "no input, one step", "wide"],
 )
 def test_each_lstm_equals_the_plain_one(rng, count, channels, steps, steady, every):
