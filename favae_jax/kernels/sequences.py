@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.kernels.cpu.fusion import stored
+from favae_jax.kernels.cpu.fusion import fence, stored
 
 #: True on real steps; None if there is no padding.
 Mask = Bool[Array, "T B"] | None
@@ -27,3 +27,8 @@ def masked(x: Float[Array, "C T B"], mask: Mask) -> Float[Array, "C T B"]:
 def count(x: Float[Array, "C T B"], mask: Mask) -> Array | int:
     """How many values of each channel are real."""
     return x[0].size if mask is None else mask.sum()
+
+
+def delayed(x: Float[Array, "C T B"]) -> Float[Array, "C T B"]:
+    """Each step's predecessor; zeros at the first."""
+    return jnp.concatenate([jnp.zeros_like(x[:, :1]), fence(x[:, :-1])], axis=1)

@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.gaussian import normal
 from favae_jax.kernels.microbatch import AutoencoderLoss, autoencoder_gradient
 from favae_jax.kernels.precision import compute_type
 from favae_jax.methods import densities
@@ -16,10 +17,8 @@ from favae_jax.methods.base import (
     Batch,
     Clock,
     Encoding,
-    Precision,
     Spec,
     Terms,
-    normal,
     register,
     static,
 )
@@ -47,12 +46,11 @@ class BetaVAE(Partitioned, FAVAE):
     Attributes:
         latents: `auto` is 10 for images and FAVAE's three levels for sequences.
         likelihood: `auto` is `bernoulli` for images, and `gaussian`, the squared error, for sequences.
-        precision: The type of the convolutions over images.
+        precision: The type of the convolutions.
     """
 
     latents: Auto | Levels = static("auto")  # type: ignore[assignment]
     likelihood: Literal["auto", "bernoulli", "gaussian"] = static("auto")
-    precision: Precision = static("auto")
 
     # What `beta=auto` is under a Bernoulli likelihood, for 64 x 64 pixels.
     usual_beta: ClassVar[float] = 4.0

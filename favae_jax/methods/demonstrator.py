@@ -8,7 +8,8 @@ from flax import struct
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, normal, register
+from favae_jax.kernels.gaussian import normal
+from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, register
 from favae_jax.methods.embodied import judge
 from favae_jax.methods.trajectory_vae import real_steps
 from favae_jax.methods.trpo import TRPO, Agent

@@ -10,11 +10,13 @@ from flax import struct
 from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from favae_jax.kernels.adam import adam
+from favae_jax.kernels.gaussian import normal
 from favae_jax.kernels.reductions import masked_sum
+from favae_jax.kernels.sequences import masked
 from favae_jax.methods import densities
-from favae_jax.methods.base import Batch, Clock, Encoding, Method, Spec, Terms, normal, register, static
-from favae_jax.methods.optimise import adam, descend
-from favae_jax.nn.ops import masked
+from favae_jax.methods.base import Batch, Clock, Encoding, Method, Spec, Terms, register, static
+from favae_jax.methods.optimise import descend
 from favae_jax.nn.recurrent import unpack
 from favae_jax.nn.sequential import SequentialVAE
 from favae_jax.nn.timeline import Timeline, average, lengths_of, trimmed

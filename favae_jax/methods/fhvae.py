@@ -13,14 +13,17 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from pydantic import NonNegativeFloat, PositiveInt
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.adam import adam
+from favae_jax.kernels.gaussian import normal
+from favae_jax.kernels.matmul import matmul
 from favae_jax.kernels.reductions import logsumexp
+from favae_jax.kernels.sequences import batch_last, masked
 from favae_jax.methods import densities
-from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, normal, register, static
+from favae_jax.methods.base import Batch, Clock, Encoding, Spec, Terms, register, static
 from favae_jax.methods.densities import LOG_TAU
 from favae_jax.methods.dsae import StaticDynamic, kl_between, sample
-from favae_jax.methods.optimise import adam, descend
+from favae_jax.methods.optimise import descend
 from favae_jax.nn.layers import initial
-from favae_jax.nn.ops import batch_last, masked, product
 from favae_jax.nn.segments import ConvolutionalSegments, RecurrentSegments
 from favae_jax.nn.timeline import Timeline, average, lengths_of, trimmed
 
@@ -176,7 +179,7 @@ class FHVAE(StaticDynamic):
         )
         prior = ((mu2**2 + LOG_TAU).sum(1) / 2 / counts).mean()
         # |z2|^2 is the same for every row of the table, so the softmax needs only a matrix product.
-        logits = (product(table, of_z2.mean.T) - (table**2).sum(1, keepdims=True) / 2) / SPREAD
+        logits = (matmul(table, of_z2.mean.T) - (table**2).sum(1, keepdims=True) / 2) / SPREAD
         own = ((of_z2.mean - mu2 / 2) * mu2).sum(1) / SPREAD
         discriminative = (logsumexp(logits, axis=0) - own).mean()
         loss = cost + self.beta * (terms["kl"] + prior) + self.alpha * discriminative

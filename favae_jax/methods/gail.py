@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.adam import adam
 from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Spec, Stage, Terms, register, static
 from favae_jax.methods.embodied import Layers
-from favae_jax.methods.optimise import adam, descend
+from favae_jax.methods.optimise import descend
 from favae_jax.methods.trajectory_vae import TrajectoryState, TrajectoryVAE, random_steps
 from favae_jax.methods.trpo import TRPO, Agent, part_of
 from favae_jax.methods.units import Units

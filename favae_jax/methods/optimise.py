@@ -7,8 +7,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from favae_jax.kernels.adam import adam, wide_adam  # noqa: F401
-
 FLOOR = 0.1
 
 

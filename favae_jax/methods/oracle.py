@@ -9,9 +9,10 @@ from flax import struct
 from jaxtyping import Array, Float
 from pydantic import NonNegativeInt, PositiveFloat
 
+from favae_jax.kernels.adam import adam
 from favae_jax.kernels.microbatch import mean_gradient
 from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Method, Spec, Terms, Widths, register, static
-from favae_jax.methods.optimise import adam, cosine, descend
+from favae_jax.methods.optimise import cosine, descend
 from favae_jax.methods.stylegan import distance
 from favae_jax.nn.convnet import WIDTHS, ConvEncoder, largest_activation
 

@@ -8,7 +8,8 @@ import optax
 from flax import struct
 from jaxtyping import Array
 
-from favae_jax.methods.optimise import adam, descend
+from favae_jax.kernels.adam import adam
+from favae_jax.methods.optimise import descend
 from favae_jax.nn.layers import initial
 
 ADAM = adam(0.5)

@@ -11,6 +11,8 @@ from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.adam import wide_adam
+from favae_jax.kernels.gaussian import normal
 from favae_jax.methods import densities
 from favae_jax.methods.base import (
     Auto,
@@ -21,12 +23,11 @@ from favae_jax.methods.base import (
     Stage,
     Terms,
     listed,
-    normal,
     register,
     static,
 )
 from favae_jax.methods.favae import FAVAE, Levels
-from favae_jax.methods.optimise import cosine, descend, wide_adam
+from favae_jax.methods.optimise import cosine, descend
 from favae_jax.methods.vae import Autoencoding, VAEState, fresh
 from favae_jax.nn import MLPVAE, ConvVAE, LadderVAE
 from favae_jax.nn.mlp import Perceptron

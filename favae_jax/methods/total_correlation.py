@@ -11,9 +11,10 @@ from flax import struct
 from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from favae_jax.kernels.adam import adam
 from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Spec, Terms, register, static
 from favae_jax.methods.beta_vae import BetaVAE
-from favae_jax.methods.optimise import adam, descend
+from favae_jax.methods.optimise import descend
 from favae_jax.methods.vae import VAEState
 
 CRITIC_ADAM = adam(0.5, 0.9)

@@ -14,9 +14,10 @@ from jaxtyping import Array, Bool, Float, Int
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.adam import wide_adam
 from favae_jax.methods.base import Auto, Batch, Clock, Encoding, Spec, Terms, register, static
 from favae_jax.methods.embodied import Embodied, Layers, judge
-from favae_jax.methods.optimise import cosine, descend, wide_adam
+from favae_jax.methods.optimise import cosine, descend
 from favae_jax.methods.units import FARTHEST, Units
 from favae_jax.methods.vae import VAEState, fresh
 from favae_jax.nn.timeline import lengths_of

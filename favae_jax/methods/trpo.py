@@ -13,9 +13,11 @@ from jaxtyping import Array, Bool, Float
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from favae_jax.errors import UsageError
-from favae_jax.methods.base import Auto, Spec, Terms, normal, static
+from favae_jax.kernels.adam import adam
+from favae_jax.kernels.gaussian import normal
+from favae_jax.methods.base import Auto, Spec, Terms, static
 from favae_jax.methods.embodied import Embodied, Layers
-from favae_jax.methods.optimise import adam, descend
+from favae_jax.methods.optimise import descend
 from favae_jax.nn.control import Conditioned
 from favae_jax.nn.layers import initial
 

@@ -12,6 +12,9 @@ from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.adam import adam
+from favae_jax.kernels.gaussian import normal
+from favae_jax.kernels.sequences import batch_last, masked
 from favae_jax.methods import densities
 from favae_jax.methods.base import (
     Auto,
@@ -23,12 +26,10 @@ from favae_jax.methods.base import (
     Stage,
     Terms,
     listed,
-    normal,
     static,
 )
-from favae_jax.methods.optimise import adam, cosine, descend, progress
+from favae_jax.methods.optimise import cosine, descend, progress
 from favae_jax.nn.layers import initial
-from favae_jax.nn.ops import batch_last, masked
 
 Capacities = Annotated[tuple[NonNegativeFloat, ...], listed]
 

@@ -8,7 +8,7 @@ from jaxtyping import Array
 from pydantic import Field, NonNegativeFloat
 
 from favae_jax.kernels.precision import compute_type
-from favae_jax.methods.base import Precision, Spec, register, static
+from favae_jax.methods.base import Spec, register, static
 from favae_jax.methods.favae import FAVAE
 from favae_jax.nn.video import VideoLadderVAE
 
@@ -25,7 +25,6 @@ class VideoFAVAE(FAVAE):
     frame_width: Annotated[int, Field(gt=0, le=4096)] = static(128)
     frame_features: Annotated[int, Field(gt=0, le=4096)] = static(48)
     dropout: Annotated[float, Field(ge=0, lt=1)] = static(0.5)
-    precision: Precision = static("auto")
 
     data_kind = "clips"
 

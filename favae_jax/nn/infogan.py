@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from favae_jax.kernels.activations import leaky_relu
 from favae_jax.nn.convnet import WIDTHS, Double, Halve, grid_of, to_whole_blocks
-from favae_jax.nn.ops import leaky
 
 LEAK = 0.2
 INITIAL = nn.initializers.truncated_normal(0.02)
@@ -26,7 +26,7 @@ class Generator(nn.Module):
         self, codes: Float[Array, "B K"], noise: Float[Array, "B Z"], train: bool
     ) -> Float[Array, "B H W C"]:
         def activate(x: Array, leak: float) -> Array:
-            return leaky(nn.BatchNorm(not train, momentum=0.9, dtype=x.dtype)(x), leak)
+            return leaky_relu(nn.BatchNorm(not train, momentum=0.9, dtype=x.dtype)(x), leak)
 
         grid, x = grid_of(self.shape, self.widths[-1]), jnp.concatenate([noise, codes], 1)
         for features in (2 * self.widths[-1], math.prod(grid)):
@@ -56,9 +56,9 @@ class Critic(nn.Module):
 
         x = to_whole_blocks((images + 1) / 2).astype(self.dtype)
         for width in self.widths:
-            x = leaky(normalised(Halve(width, kernel_init=INITIAL), x), LEAK)
+            x = leaky_relu(normalised(Halve(width, kernel_init=INITIAL), x), LEAK)
         hidden = 2 * self.widths[-1]
-        x = leaky(dense(hidden, x.reshape(x.shape[0], -1).astype(jnp.float32)), LEAK)
+        x = leaky_relu(dense(hidden, x.reshape(x.shape[0], -1).astype(jnp.float32)), LEAK)
         return dense(self.outputs, x), dense(
-            self.codes, leaky(dense(hidden, x), LEAK)
+            self.codes, leaky_relu(dense(hidden, x), LEAK)
         ) if self.codes else None

@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from favae_jax.kernels.activations import leaky_relu
 from favae_jax.nn.convnet import Double, Halve, grid_of, to_whole_blocks
-from favae_jax.nn.ops import leaky
 
 LEAK = 0.2
 INITIAL = nn.initializers.truncated_normal(0.02)
@@ -17,7 +17,7 @@ INSTANCE, BATCH = (1, 2), (0, 1, 2)
 
 def _activate(x: Array, axes: tuple[int, ...], leak: float) -> Array:
     """Normalise each channel over `axes`, then leaky ReLU."""
-    return leaky(nn.LayerNorm(1e-5, x.dtype, reduction_axes=axes)(x), leak)
+    return leaky_relu(nn.LayerNorm(1e-5, x.dtype, reduction_axes=axes)(x), leak)
 
 
 class _Network(nn.Module):
@@ -37,9 +37,9 @@ class Encoder(_Network):
         x = to_whole_blocks(images, 32).astype(self.dtype)
         for multiple, taps in ((1, 4), (2, 4), (4, 4), (8, 2)):
             x = _activate(Halve(multiple * self.width, taps, False, INITIAL)(x), INSTANCE, LEAK)
-        x = leaky(Halve(8 * self.width, 2, True, INITIAL)(x), LEAK)  # one pixel has no instance norm
+        x = leaky_relu(Halve(8 * self.width, 2, True, INITIAL)(x), LEAK)  # one pixel has no instance norm
         x = x.reshape(x.shape[0], -1).astype(jnp.float32)
-        return leaky(nn.Dense(self.latents)(x), LEAK)
+        return leaky_relu(nn.Dense(self.latents)(x), LEAK)
 
 
 class Decoder(_Network):
@@ -64,7 +64,9 @@ class Judge(_Network):
 
     @nn.compact
     def __call__(self, images: Float[Array, "B H W C"], train: bool = True) -> Float[Array, "B outputs"]:
-        x = leaky(Halve(self.width, kernel_init=INITIAL)(to_whole_blocks(images).astype(self.dtype)), LEAK)
+        x = leaky_relu(
+            Halve(self.width, kernel_init=INITIAL)(to_whole_blocks(images).astype(self.dtype)), LEAK
+        )
         for multiple in (2, 4):
             x = _activate(Halve(multiple * self.width, 4, False, INITIAL)(x), BATCH, LEAK)
         x = _activate(nn.Dense(8 * self.width, False, self.dtype, kernel_init=INITIAL)(x), BATCH, LEAK)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from favae_jax.kernels.shift import delayed
+from favae_jax.kernels.sequences import delayed
 from favae_jax.nn.layers import Dense
 from favae_jax.nn.recurrent import LSTM, RNN, Bidirectional, Lengths
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from favae_jax.kernels.activations import leaky_relu
 from favae_jax.kernels.conv2d import conv, conv_transpose
 from favae_jax.kernels.instance_norm import adaptive_instance_norm
 from favae_jax.kernels.resample import avg_pool, blur, upsample
-from favae_jax.nn.ops import leaky
 
 SMALLEST = 4
 GROUP = 4
@@ -49,7 +49,7 @@ def blend(old: Array, new: Array, share: Array) -> Array:
 
 
 def _leaky(x: Array) -> Array:
-    return leaky(x, LEAK)
+    return leaky_relu(x, LEAK)
 
 
 def channels_at(resolution: int, width: int) -> int:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.kernels.reductions import logsumexp
+from favae_jax.kernels.sequences import masked
 from favae_jax.nn.control import Conditioned
 from favae_jax.nn.layers import Dense
-from favae_jax.nn.ops import masked
 from favae_jax.nn.recurrent import Bidirectional, unpack
 from favae_jax.nn.wavenet import WaveNet
 

@@ -7,10 +7,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from favae_jax.kernels.activations import leaky_relu
 from favae_jax.nn.convnet import Double, Halve, grid_of, to_whole_blocks
 from favae_jax.nn.ladder import LadderVAE
 from favae_jax.nn.layers import MOMENTUM, uniform
-from favae_jax.nn.ops import leaky
 
 LEAK = 0.2
 
@@ -30,7 +30,7 @@ class _Frames(nn.Module):
     dtype: Any
 
     def _activate(self, x: Array, train: bool) -> Array:
-        x = leaky(nn.BatchNorm(not train, momentum=MOMENTUM, dtype=x.dtype)(x), LEAK)
+        x = leaky_relu(nn.BatchNorm(not train, momentum=MOMENTUM, dtype=x.dtype)(x), LEAK)
         return nn.Dropout(self.dropout, broadcast_dims=(1, 2))(x, not train) if x.ndim > 2 else x
 
 
@@ -39,7 +39,9 @@ class FrameEncoder(_Frames):
 
     @nn.compact
     def __call__(self, frames: Float[Array, "N H W C"], train: bool) -> Float[Array, "N features"]:
-        x = leaky(Halve(self.width, kernel_init=_initial)(to_whole_blocks(frames).astype(self.dtype)), LEAK)
+        x = leaky_relu(
+            Halve(self.width, kernel_init=_initial)(to_whole_blocks(frames).astype(self.dtype)), LEAK
+        )
         for _ in range(3):
             x = self._activate(Halve(self.width, use_bias=False, kernel_init=_initial)(x), train)
         x = x.reshape(x.shape[0], -1).astype(jnp.float32)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from favae_jax.kernels.activations import tanh
+from favae_jax.kernels.matmul import matmul
 from favae_jax.nn.layers import uniform
-from favae_jax.nn.ops import product
 
 #: Dilations double for this many layers, then start again.
 CYCLE = 7
@@ -22,8 +22,8 @@ def _later(x: Float[Array, "C S N"], by: int) -> Float[Array, "C S N"]:
 
 def _gated(gate: Array, mix: Array, now: Array, before: Array, drive: Array) -> Array:
     """One residual layer. A single tanh gives both halves of the gate."""
-    content, opening = jnp.split(tanh(product(gate, jnp.concatenate([now, before])) + drive), 2)
-    return now + product(mix, content * (1 + opening) / 2)
+    content, opening = jnp.split(tanh(matmul(gate, jnp.concatenate([now, before])) + drive), 2)
+    return now + matmul(mix, content * (1 + opening) / 2)
 
 
 class WaveNet(nn.Module):
@@ -53,7 +53,7 @@ class WaveNet(nn.Module):
         self.head = self.param("head", uniform(width), (self.outputs, width))
 
     def _drives(self, condition: Float[Array, "conditions N"]) -> list[Float[Array, "2*channels N"]]:
-        return jnp.split(product(self.drive[:, 1:], condition) + self.drive[:, :1], self.layers)
+        return jnp.split(matmul(self.drive[:, 1:], condition) + self.drive[:, :1], self.layers)
 
     @property
     def _dilations(self) -> list[int]:
@@ -64,13 +64,13 @@ class WaveNet(nn.Module):
     ) -> Float[Array, "outputs S N"]:
         """Each component's outputs, from the components of `x` before it, its own value in `beside`, and the rest."""
         hidden = (
-            product(self.value, jnp.concatenate([_later(x[None], 1), beside[None]])) + self.place[..., None]
+            matmul(self.value, jnp.concatenate([_later(x[None], 1), beside[None]])) + self.place[..., None]
         )
         for layer, (dilation, drive) in enumerate(zip(self._dilations, self._drives(condition), strict=True)):
             hidden = _gated(
                 self.gates[layer], self.mixes[layer], hidden, _later(hidden, dilation), drive[:, None]
             )
-        return product(self.head, hidden)
+        return matmul(self.head, hidden)
 
     def generate(
         self,
@@ -83,13 +83,13 @@ class WaveNet(nn.Module):
 
         def component(carry: tuple[Array, list[Array]], given: tuple[Array, ...]) -> tuple[tuple, Array]:
             (previous, pasts), (number, place, own), (value, gates, mixes, head) = carry, given, weights
-            hidden, kept = product(value, jnp.stack([previous, own])) + place[:, None], []
+            hidden, kept = matmul(value, jnp.stack([previous, own])) + place[:, None], []
             for layer, past in enumerate(pasts):
                 slot = number % len(past)
                 before = past[slot]
                 kept.append(past.at[slot].set(hidden))
                 hidden = _gated(gates[layer], mixes[layer], hidden, before, drives[layer])
-            chosen = choose(product(head, hidden))
+            chosen = choose(matmul(head, hidden))
             return (chosen, kept), chosen
 
         pasts = [

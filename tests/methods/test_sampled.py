@@ -9,8 +9,8 @@ from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 
 from favae_jax.errors import UsageError
+from favae_jax.kernels.adam import wide_adam
 from favae_jax.methods import IWAE, OIWAE, OVAE, Batch, Clock, SampledVAE, Spec, densities
-from favae_jax.methods.optimise import wide_adam
 from favae_jax.methods.overdispersed import widen
 from tests.helpers import linear_gaussian
 
