@@ -31,7 +31,10 @@ def accelerator():
 
 
 def lowered(function, *arguments):
-    text = jax.export.export(jax.jit(function), platforms=("tpu", "cuda"))(*arguments).mlir_module()
+    # The engine's programs are never saved, so they may hold what an export could not promise to keep working.
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("LayoutConstraint")]
+    export = jax.export.export(jax.jit(function), platforms=("tpu", "cuda"), disabled_checks=allowed)
+    text = export(*arguments).mlir_module()
     assert "callback" not in text and "f64" not in text
     return text
 
