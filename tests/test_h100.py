@@ -24,6 +24,13 @@ def test_the_headline_programs_hold_their_memory_and_traffic(name):
 
 
 @needs_compiler
+def test_a_small_wave_compiles(spawn):
+    """XLA treats its reductions differently from a large wave's."""
+    process = spawn("train", "wavy-100", "grid.seed=[0,1,2,3]", "--dry-run", "--target", "h100", platforms="")
+    assert (process.communicate()[1], process.returncode) == ("", 0)
+
+
+@needs_compiler
 def test_a_metric_of_many_members_compiles():
     assert 0 < counts.cells("modularity")["Peak GB"] < 0.1
 

@@ -96,8 +96,11 @@ class Hardware:
         """XLA options for a program that `busy` of this host's devices or threads run at once.
 
         Keeping optimisation barriers until after fusion is what makes the CPU's kernels vectorise. And once the
-        cores have work of their own, splitting loops across threads only adds hand-offs.
+        cores have work of their own, splitting loops across threads only adds hand-offs. On a GPU, the pass
+        that gives small reductions to Triton fails to compile some that follow a concatenation.
         """
+        if self.platform == "gpu":
+            return {"xla_disable_hlo_passes": "triton-softmax-rewriter"}
         if self.platform != "cpu":
             return {}
         full = 2 * busy > cores()
