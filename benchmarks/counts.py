@@ -129,7 +129,7 @@ def count_metric(metric: Callable[..., Any]) -> dict[str, Any]:
     """Compile one metric of several members."""
     h100 = absent_gpus("h100")
     like = functools.partial(
-        jax.ShapeDtypeStruct, sharding=jax.sharding.SingleDeviceSharding(h100.devices[0])
+        jax.ShapeDtypeStruct, sharding=jax.NamedSharding(jax.sharding.Mesh(h100.devices, "gpu"), jax.P())
     )
     codes, key = (
         like((SCORED, SAMPLES, LATENTS), np.float32),

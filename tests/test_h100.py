@@ -10,9 +10,9 @@ from favae_jax import plugins
 needs_compiler = pytest.mark.skipif(not plugins.cuda_plugin(), reason="needs the aot extra")
 #: The most GB at the peak, and MB a member-step.
 LIMITS = {
-    "wavy-100": (4, 40),
-    "wavy-dsae": (4, 2000),
-    "dsprites-beta-vae": (8, 400),
+    "wavy-100": (1.5, 20),
+    "wavy-dsae": (0.5, 110),
+    "dsprites-beta-vae": (3, 180),
 }
 
 

@@ -92,17 +92,21 @@ class Hardware:
         """NumPy arrays that CPU devices will share: each would copy one that lacks JAX's alignment."""
         return jax.tree.map(np.asarray, jax.device_put(arrays)) if self.platform == "cpu" else arrays
 
+    def required_options(self) -> dict[str, Any]:
+        """XLA options for every program.
+
+        On a GPU, the pass that gives small reductions to Triton fails to compile some that follow a concatenation.
+        """
+        return {"xla_disable_hlo_passes": "triton-softmax-rewriter"} if self.platform == "gpu" else {}
+
     def compiler_options(self, busy: int = 1) -> dict[str, Any]:
         """XLA options for a program that `busy` of this host's devices or threads run at once.
 
         Keeping optimisation barriers until after fusion is what makes the CPU's kernels vectorise. And once the
-        cores have work of their own, splitting loops across threads only adds hand-offs. On a GPU, the pass
-        that gives small reductions to Triton fails to compile some that follow a concatenation.
+        cores have work of their own, splitting loops across threads only adds hand-offs.
         """
-        if self.platform == "gpu":
-            return {"xla_disable_hlo_passes": "triton-softmax-rewriter"}
         if self.platform != "cpu":
-            return {}
+            return self.required_options()
         full = 2 * busy > cores()
         return {"xla_disable_hlo_passes": "cse_barrier_expander" + ",cpu-parallel-task-assigner" * full}
 

@@ -127,7 +127,9 @@ class Program:
         self.stages = self._rows.method.stages()
         self._step = jax.ShapeDtypeStruct((), jnp.int32, sharding=layout.replicated)
         self._target, self.shared_bytes = layout.target, size_of((self._data, self._sample))
-        self._options = layout.hardware.deterministic_options() if layout.deterministic else {}
+        self._options = layout.hardware.required_options()
+        if layout.deterministic:
+            self._options |= layout.hardware.deterministic_options()
         self._fast = layout.hardware.compiler_options(layout.local_devices)
         self._compiled: dict[int, Executables] = {}
 
