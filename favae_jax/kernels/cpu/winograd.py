@@ -8,7 +8,7 @@ two linear maps that are each other's transpose, so a gradient of any order is m
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -121,7 +121,9 @@ def _multiply_backward(
     return _multiply(grad, kernel.mT), stored(stored(grad.mT) @ x).mT
 
 
-_multiply = with_gradient(jnp.matmul, lambda *given: (_multiply(*given), given), _multiply_backward)
+_multiply: Callable[[Array, Array], Array] = with_gradient(
+    jnp.matmul, lambda *given: (_multiply(*given), given), _multiply_backward
+)
 
 
 def conv(x: Float[Array, "B H W C"], kernel: Float[Array, "K K C O"], stride: int) -> Float[Array, "B h w O"]:
