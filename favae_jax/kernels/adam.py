@@ -63,23 +63,24 @@ def _pieces(sizes: tuple[int, ...]) -> list[slice]:
 
 def adam(first: float = 0.9, second: float = 0.999) -> optax.GradientTransformation:
     """Adam for many small weights, whose moments are packed together so that one loop updates them."""
-    inner = wide_adam(first, second)
+    inner: Any = wide_adam(first, second)
 
     def init(params: Any) -> PackedState:
         sizes = tuple(leaf.size for leaf in jax.tree.leaves(params))
-        return PackedState(*inner.init(jnp.zeros(sum(sizes), jnp.float32)), sizes)
+        zeros = jnp.zeros(sum(sizes), jnp.float32)
+        return PackedState(jnp.zeros((), jnp.int32), zeros, zeros, sizes)
 
     def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, PackedState]:
         (leaves, tree), layout = jax.tree.flatten(grads), jax.tree.structure(state.mu)
         packed = [jnp.concatenate([leaf.ravel() for leaf in leaves[piece]]) for piece in state.pieces]
-        updates, moments = inner.update(jax.tree.unflatten(layout, packed), state)
+        updates, new = inner.update(jax.tree.unflatten(layout, packed), state)
         flat = [
             part
             for piece, vector in zip(state.pieces, jax.tree.leaves(updates), strict=True)
             for part in jnp.split(vector, np.cumsum(state.sizes[piece])[:-1])
         ]
         shaped = [part.reshape(leaf.shape) for part, leaf in zip(flat, leaves, strict=True)]
-        return jax.tree.unflatten(tree, shaped), PackedState(*moments, state.sizes)
+        return jax.tree.unflatten(tree, shaped), dataclasses.replace(state, **new._asdict())
 
     return optax.GradientTransformation(init, update)
 
