@@ -1,11 +1,14 @@
 """XLA's GPU compiler on the headline programs, for a GPU that is absent. None is run."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from benchmarks import counts, hlo
 from favae_jax import plugins
+from tests.conftest import ROOT
 
 needs_compiler = pytest.mark.skipif(not plugins.cuda_plugin(), reason="needs the aot extra")
 #: The most GB at the peak, and MB a member-step.
@@ -94,3 +97,29 @@ def test_the_counter_on_a_program_counted_by_hand():
     fusion, product, copies = 20 + 4 + 20, 20 + 40, 3 * 40
     assert hlo.Program(TEXT).step() == (5, fusion + product + copies)
     assert hlo.Program(TEXT).whole() == (6, fusion + product + copies + 8000)
+
+
+OWN_JIT = """
+import jax
+import favae_jax as fv
+from favae_jax.engine import absent, hosts
+
+hosts.configure(absent_gpu=True)
+h100 = jax.sharding.SingleDeviceSharding(absent.absent_gpus("h100").devices[0])
+network, x = fv.nn.LadderVAE(100, 2), jax.ShapeDtypeStruct((128, 100, 2), "float32")
+
+def loss(variables, x):
+    (decoded, mean, log_variance), _ = network.apply(variables, x, jax.random.key(0), train=True, mutable=True)
+    return ((decoded - x) ** 2).sum() + abs(fv.methods.Encoding(mean, log_variance).kl().mean(0) - 1).sum()
+
+shapes = jax.eval_shape(network.init, jax.random.key(0), x), x
+print(jax.jit(jax.value_and_grad(loss), in_shardings=h100).lower(*shapes).compile().as_text())
+"""
+
+
+@needs_compiler
+def test_the_ladder_compiles_under_a_users_own_jit():
+    """Without the engine's compiler options, and with each form chosen at lowering."""
+    done = subprocess.run([sys.executable, "-c", OWN_JIT], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "gemm" in done.stdout

@@ -1,9 +1,14 @@
 """The sequence layers' layout: (channel, time, batch). Channels are few, so time x batch is the contiguous axis."""
 
+import functools
+import itertools
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from favae_jax.kernels.cpu.fusion import fence, stored
+from favae_jax.kernels.dispatch import Kernel
 
 #: True on real steps; None if there is no padding.
 Mask = Bool[Array, "T B"] | None
@@ -12,6 +17,21 @@ Mask = Bool[Array, "T B"] | None
 def batch_last(x: Float[Array, "B T C"]) -> Float[Array, "C T B"]:
     """`x.T`, moved in memory once."""
     return stored(x.T)
+
+
+def _sum_of_padded(parts: Sequence[Float[Array, "_ *rest"]]) -> Float[Array, "C *rest"]:
+    """A GPU fuses this with its neighbours. A concatenation may first store each part, and where JAX 0.10 fuses one
+    with a small reduction, it fails to compile."""
+    *starts, total = itertools.accumulate(map(len, parts), initial=0)
+    padded = (
+        jnp.pad(part, [(start, total - start - len(part))] + [(0, 0)] * (part.ndim - 1))
+        for start, part in zip(starts, parts, strict=True)
+    )
+    return functools.reduce(jnp.add, padded)
+
+
+#: A list of arrays, joined along their channels.
+concatenate = Kernel("concatenate", {"plain": jnp.concatenate, "padded": _sum_of_padded}, {"gpu": "padded"})
 
 
 def per_channel(values: Float[Array, " C"]) -> Float[Array, "C 1 1"]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from favae_jax.kernels.sequences import masked
+from favae_jax.kernels.sequences import concatenate, masked
 from favae_jax.nn.layers import Dense, Down, Lift, Output, Up
 
 WIDEST = 192
@@ -84,24 +84,24 @@ class LadderVAE(nn.Module):
                 f"expected sequences of shape (batch, {self.length}, {self.channels}), got {x.shape}"
             )
         real = None if mask is None else mask.T
-        hidden = masked(jnp.asarray(x, self._dtype(train)).T, real)
+        hidden = masked(jnp.asarray(x, jnp.float32).T, real)
         posteriors = []
         for level, size in enumerate(self.latents):
             for layer in self.down[2 * level : 2 * level + 2]:
                 real = None if real is None else real[::2]
-                hidden = layer(hidden, train, real)
+                hidden = layer(hidden, train, self._dtype(train), real)
             if size:
-                posteriors.append(
-                    jnp.split(self.head[str(level)](hidden.reshape(-1, x.shape[0]).astype(jnp.float32)), 2)
-                )
-        mean, log_variance = (jnp.concatenate(parts).T for parts in zip(*posteriors, strict=True))
+                posterior = self.head[str(level)](hidden.reshape(-1, x.shape[0]).astype(jnp.float32))
+                posteriors.append((posterior[:size], posterior[size:]))
+        mean, log_variance = (concatenate(parts).T for parts in zip(*posteriors, strict=True))
         return mean, jnp.minimum(log_variance, MOST_LOG_VARIANCE)
 
     def decode(self, codes: Float[Array, "B D"], train: bool = False) -> Float[Array, "B T C"]:
         """The sequences that `codes` stand for."""
         if codes.shape[1:] != (sum(self.latents),):
             raise ValueError(f"expected codes of shape (batch, {sum(self.latents)}), got {codes.shape}")
-        by_level = jnp.split(jnp.asarray(codes, jnp.float32).T, list(itertools.accumulate(self.latents[:-1])))
+        codes, edges = jnp.asarray(codes, jnp.float32).T, itertools.accumulate(self.latents, initial=0)
+        by_level = [codes[start:end] for start, end in itertools.pairwise(edges)]
 
         def lifted(level: int) -> Array:
             gate = self.gates[str(level)].ravel() if str(level) in self.gates else None

@@ -91,10 +91,10 @@ class Down(_Normed):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "C T B"], train: bool, mask: Bool[Array, "half B"] | None = None
+        self, x: Float[Array, "C T B"], train: bool, dtype: Any, mask: Bool[Array, "half B"] | None = None
     ) -> Float[Array, "features half B"]:
         kernel = self.param("kernel", uniform(3 * len(x)), (self.features, 3, len(x)))
-        return self._activate(conv1d(x, kernel), train, mask)
+        return self._activate(conv1d(x, kernel, dtype=dtype), train, mask)
 
 
 class Up(_Normed):

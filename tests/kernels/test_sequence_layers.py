@@ -52,7 +52,9 @@ def test_matmul(rng, rows, shape):
 
 @pytest.mark.parametrize(("channels", "steps"), SIZES)
 def test_conv1d(rng, channels, steps):
-    assert_forms_agree(conv1d, rng.normal(size=(channels, steps, 5)), rng.normal(size=(4, 3, channels)))
+    assert_forms_agree(
+        conv1d, rng.normal(size=(channels, steps, 5)), rng.normal(size=(4, 3, channels)), dtype=jnp.float32
+    )
 
 
 @pytest.mark.parametrize(("channels", "steps"), SIZES)
