@@ -73,7 +73,7 @@ def fallback_notice() -> str | None:
         reason = f"CUDA {cuda} did not start" + "".join(f" ({failure})" for failure in _failures[-1:])
         if cuda == 13:
             reason += (
-                ". It needs driver 580 and compute capability 7.5; for older ones, install favae_jax[cuda12]"
+                ". It needs driver 580 and compute capability 7.5; for older ones, install the cuda12 extra"
             )
     return (
         f"JAX has {'GPU' if cuda else 'TPU'} support installed but is running on the CPU, because {reason}."

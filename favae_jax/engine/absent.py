@@ -10,7 +10,7 @@ from favae_jax.errors import UsageError, unknown
 
 # The share of a GPU's memory that JAX reserves by default.
 JAX_SHARE = 0.75
-_INSTALL = "pip install 'favae_jax[aot]' (on Linux)"
+_INSTALL = "pip install '.[aot]' (in a clone, on Linux)"
 
 
 class GPU(NamedTuple):
