@@ -91,7 +91,7 @@ def quick_images():
     """
     from favae_jax.kernels.dispatch import Target, for_target
 
-    with for_target(Target("gpu", (("conv2d", "plain"),))), pytest.MonkeyPatch.context() as patch:
+    with for_target(Target("cpu", (("conv2d", "plain"),))), pytest.MonkeyPatch.context() as patch:
         patch.setattr("favae_jax.engine.platforms.Hardware.compiler_options", lambda *_: QUICK)
         yield
 
