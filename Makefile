@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/installed
 	$(BIN)/favae train wavy-100 'grid.method.beta=[0.03,0.1]' 'grid.seed=[0,1]' train.steps=5000 --out runs/demo
 
 test: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m 'not slow'
+
+test-slow: .venv/installed
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from benchmarks import counts, hlo
 from favae_jax import plugins
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
 needs_compiler = pytest.mark.skipif(not plugins.cuda_plugin(), reason="needs the aot extra")
 #: The most GB at the peak, and MB a member-step.
 LIMITS = {

@@ -9,6 +9,7 @@ import pytest
 import favae_jax as fv
 import tests.toy  # noqa: F401
 from favae_jax import training
+from favae_jax.engine.platforms import Hardware
 from favae_jax.engine.resume import reconcile
 from favae_jax.folder import Folder
 from tests.helpers import TOY, flat_state, train_toy, waves
@@ -29,7 +30,7 @@ def as_released(path):
 def begin(path, data, **keys):
     """A folder with the record and sample of a run that has saved, and the rows that it trains on."""
     folder = Folder(path)
-    grid = training._grid(TOY | keys, data, None, folder)
+    grid = training._grid(*training._config(TOY | keys, data, None), Hardware.present(), folder)
     manifest, _ = reconcile(old := folder.manifest(), grid)
     manifest.saves = 1
     with folder.writing():

@@ -12,6 +12,7 @@ import pytest
 from favae_jax.config import build_method
 from favae_jax.errors import UsageError
 from favae_jax.grid import fingerprint
+from favae_jax.kernels.dispatch import Target, for_target
 from favae_jax.methods import METHODS, Batch, Clock, Spec
 from tests.conftest import QUICK, ROOT
 
@@ -132,7 +133,8 @@ def layout(name):
     method = build_method({"name": name, **fields}).resolve(spec_of(shape), 100)
     state = jax.eval_shape(lambda: method.init(jax.random.key(0), spec_of(shape)))
     leaves = {jax.tree_util.keystr(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(state)}
-    return fingerprint([leaves, sorted({field.name for field in dataclasses.fields(method)} - GAINED)])
+    gained = GAINED | ({"precision"} if name in ("favae", "tc-favae") else set())
+    return fingerprint([leaves, sorted({field.name for field in dataclasses.fields(method)} - gained)])
 
 
 def test_saved_runs_keep_their_layout():
@@ -151,6 +153,14 @@ def test_data_of_another_kind_is_refused(name):
 
 @pytest.mark.parametrize("name", ["video-favae", "infogan-cr", "mix"])
 def test_a_vmapped_bfloat16_step_lowers_for_accelerators(name):
+    with for_target(Target("gpu")):
+        lines, traced = lowered_step(name)
+    convolutions = [line for line in lines if "stablehlo.convolution" in line]
+    assert convolutions and all(line.endswith("bf16>") for line in convolutions)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(traced.out_info)} <= {"float32", "int32"}
+
+
+def lowered_step(name):
     shape, fields = CASES[name]
     spec = spec_of(shape)
     method = build_method({"name": name, **fields, "precision": "auto"}).resolve(spec, 100)
@@ -159,7 +169,4 @@ def test_a_vmapped_bfloat16_step_lowers_for_accelerators(name):
     step = jax.jit(jax.vmap(lambda state, key: method.step(state, batch, key, Clock(jnp.int32(0)))))
     states = jax.eval_shape(jax.vmap(lambda key: method.init(key, spec)), keys)
     traced = step.trace(states, keys)
-    lines = traced.lower(lowering_platforms=("cuda", "tpu")).as_text().splitlines()
-    convolutions = [line for line in lines if "stablehlo.convolution" in line]
-    assert convolutions and all(line.endswith("bf16>") for line in convolutions)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(traced.out_info)} <= {"float32", "int32"}
+    return traced.lower(lowering_platforms=("cuda", "tpu")).as_text().splitlines(), traced
