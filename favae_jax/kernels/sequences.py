@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -52,3 +53,15 @@ def count(x: Float[Array, "C T B"], mask: Mask) -> Array | int:
 def delayed(x: Float[Array, "C T B"]) -> Float[Array, "C T B"]:
     """Each step's predecessor; zeros at the first."""
     return jnp.concatenate([jnp.zeros_like(x[:, :1]), fence(x[:, :-1])], axis=1)
+
+
+def outer_sum(grad: Float[Array, "O *rest"], x: Float[Array, "C *rest"]) -> Float[Array, "O C"]:
+    """The sum of grad[o, ...] * x[c, ...] over all but the channels, in at least float32."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if all(mesh.shape[axis] == 1 for axis in mesh.auto_axes):
+        # With two summed axes XLA would transpose an operand first. A sharded batch axis cannot be merged.
+        grad, x = grad.reshape(len(grad), -1), x.reshape(len(x), -1)
+    rest = tuple(range(1, x.ndim))
+    return jnp.tensordot(
+        grad, x, (rest, rest), preferred_element_type=jnp.promote_types(x.dtype, jnp.float32)
+    )

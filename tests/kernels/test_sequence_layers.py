@@ -72,6 +72,7 @@ def test_batch_norm_leaky_relu(rng, padded):
 
 def test_sums_over_many_bfloat16_values_are_taken_in_float32(rng):
     x = jnp.asarray(rng.normal(1, 2, (3, 50, 128)), jnp.bfloat16)
+    assert_forms_agree(product, rng.normal(size=(2, 3)), x, tolerance=0.02)
     assert_forms_agree(
         batch_norm_leaky_relu, x, rng.normal(size=3), rng.normal(size=3), fixed=(None,), tolerance=0.02
     )

@@ -2,12 +2,12 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from favae_jax.kernels.autodiff import varying_like, with_gradient
 from favae_jax.kernels.cpu.fusion import fence
+from favae_jax.kernels.sequences import outer_sum
 
 #: With this many input channels or fewer, a library's product is all overhead, and a plain loop runs at memory's speed.
 NARROW = 9
@@ -22,16 +22,10 @@ def _apply(matrix: Array, x: Array) -> Array:
 
 
 def _outer(grad: Array, x: Array) -> Array:
-    """The sum of grad[o, ...] * x[i, ...] over all but the first axes."""
     # The library repacks the second operand, so that should be the smaller, if it pays for transposing the result.
     if x.size > grad.size + 2 * len(x) * len(grad):
         return fence(_outer(x, grad)).T
-    mesh = jax.sharding.get_abstract_mesh()
-    if all(mesh.shape[axis] == 1 for axis in mesh.auto_axes):
-        # With two summed axes XLA would transpose an operand first. A sharded batch axis cannot be merged.
-        grad, x = grad.reshape(len(grad), -1), x.reshape(len(x), -1)
-    rest = tuple(range(1, x.ndim))
-    return jnp.tensordot(grad, x, (rest, rest))
+    return outer_sum(grad, x)
 
 
 def _forward(matrix: Array, x: Array) -> tuple[Array, tuple[Array, Array]]:
