@@ -42,6 +42,7 @@ def test_idx_files_as_they_are_saved(tmp_path, images, labels, pack):
         (LABELS, "not an idx file"),
         (struct.pack(">4i", 2051, 2**30, 28, 28), "the limit is"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "bytes",  # A gzip header holds the time.
 )
 def test_bad_idx_files_are_refused(tmp_path, content, message):
     (tmp_path / "images-idx3-ubyte").write_bytes(content)
