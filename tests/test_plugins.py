@@ -61,7 +61,7 @@ def test_a_fallback_to_the_cpu_is_explained(machine, keys, reason):
 @pytest.mark.parametrize(
     ("packages", "target", "message"),
     [
-        ({}, "h100", r"favae_jax\[aot\]"),
+        ({}, "h100", r"pip install .*\[aot\]"),
         (AOT | {"jaxlib": "2.0"}, "A100", "jaxlib is 2.0"),
         (AOT, "h10", "h100"),
     ],
